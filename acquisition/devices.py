@@ -10,10 +10,10 @@ import numpy as np
 
 from phytoscan.core.capture import Role, Stored
 from phytoscan.core.errors import DeviceError, PhytoscanError
-from phytoscan.core.images import demosaic
+from phytoscan.core.formats.images import demosaic
 
 if TYPE_CHECKING:
-    from phytoscan.core.patterns import PatternSequence
+    from phytoscan.core.patterns.sequence import PatternSequence
 
 
 class FrameError(DeviceError):

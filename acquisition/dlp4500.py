@@ -22,7 +22,7 @@ from phytoscan.acquisition.flash_images import Slot, flash_slots
 from phytoscan.acquisition.rig_file import DLP4500, ProjectorSettings
 from phytoscan.acquisition.screen import Screen
 from phytoscan.core.errors import DeviceError, InputError
-from phytoscan.core.patterns import Flat, PatternSequence
+from phytoscan.core.patterns.sequence import Flat, PatternSequence
 
 LEDS_OFF, LEDS_BY_SEQUENCE = 0x00, 0x08
 IMAGES_HELD = 2  # A third would have to load in mid-run, which takes up to 200 ms.

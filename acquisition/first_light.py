@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from phytoscan.acquisition.basler import BaslerCameras
 from phytoscan.acquisition.rig import Rig
 from phytoscan.core.errors import DeviceError
-from phytoscan.core.pattern_layouts import pattern_sequence
+from phytoscan.core.patterns.named import pattern_sequence
 
 
 @dataclass(frozen=True)

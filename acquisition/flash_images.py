@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phytoscan.core.patterns import Flat, PatternSequence
+from phytoscan.core.patterns.sequence import Flat, PatternSequence
 
 PLANES = 24
 CHANNELS = (1, 0, 2)  # Bit planes run through green, red and blue.

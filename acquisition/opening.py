@@ -11,9 +11,9 @@ from phytoscan.acquisition.steppers import StepperConveyor, StepperTurntable
 from phytoscan.core.calibration import Calibration, read_calibration
 from phytoscan.core.capture import Capture, read_capture
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike
-from phytoscan.core.pattern_layouts import pattern_sequence
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.formats.files import PathLike
+from phytoscan.core.patterns.named import pattern_sequence
+from phytoscan.core.patterns.sequence import PatternSequence
 
 if TYPE_CHECKING:
     from phytoscan.acquisition.sim_scene import Scene

@@ -6,8 +6,8 @@ from pathlib import Path
 from phytoscan.acquisition.devices import CameraArray, Conveyor, FrameSet, PositionLostError, Projector, Shot, Turntable
 from phytoscan.core.capture import Capture, Frame, Stored
 from phytoscan.core.errors import DeviceError
-from phytoscan.core.images import decode_image
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.formats.images import decode_image
+from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.threads import parallel_map
 
 SAME_ANGLE = 0.25  # degrees: a recording holds each angle rounded to the motor's steps

@@ -27,8 +27,8 @@ from phytoscan.acquisition.stacks import take_stack
 from phytoscan.core import capture
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import DeviceError, InputError, PhytoscanError
-from phytoscan.core.images import as_grey
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.formats.images import as_grey
+from phytoscan.core.patterns.sequence import PatternSequence
 
 if TYPE_CHECKING:
     from phytoscan.acquisition.replay import Recording

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, Po
 
 from phytoscan.acquisition.faults import Fault
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
+from phytoscan.core.formats.files import PathLike
 from phytoscan.core.settings import Settings, read_toml, validate
 
 MAX_STOPS = 720

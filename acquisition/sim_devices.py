@@ -12,7 +12,7 @@ from phytoscan.acquisition.devices import FrameError, Projector, Shot
 from phytoscan.acquisition.sim_scene import Scene
 from phytoscan.acquisition.triggered import TriggeredCameras
 from phytoscan.core.errors import DeviceError
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.patterns.sequence import PatternSequence
 
 _CELLS = {"RG": (0, 1, 1, 2), "BG": (2, 1, 1, 0), "GR": (1, 0, 2, 1), "GB": (1, 2, 0, 1)}
 

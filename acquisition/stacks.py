@@ -8,9 +8,9 @@ import numpy as np
 
 from phytoscan.acquisition.devices import FrameSet, Shot
 from phytoscan.core.errors import DeviceError
-from phytoscan.core.images import as_grey
-from phytoscan.core.pattern_check import BadFrame, find_bad_frame
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.formats.images import as_grey
+from phytoscan.core.patterns.check import BadFrame, find_bad_frame
+from phytoscan.core.patterns.sequence import PatternSequence
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from phytoscan.app.report import write_batch_report
 from phytoscan.app.results import REPORT, Ledger, Result, remove_leftovers, write_result, write_tables
 from phytoscan.app.workers import Workers
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
+from phytoscan.core.formats.files import PathLike
 from phytoscan.reconstruction.booth_settings import BoothSettings
 
 log = logging.getLogger(__name__)

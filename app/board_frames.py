@@ -12,12 +12,12 @@ import numpy as np
 from phytoscan.calibration.boards import Board
 from phytoscan.calibration.detection import Detection, detect_board, explain_miss
 from phytoscan.calibration.observations import MAX_POSES, Sightings, listed
-from phytoscan.core.camera_files import camera_name
 from phytoscan.core.capture import MANIFEST, read_capture
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, list_files, natural_key
-from phytoscan.core.images import IMAGE_SUFFIXES, read_image
-from phytoscan.core.numbering import by_number, match_files
+from phytoscan.core.formats.cameras.dispatch import camera_name
+from phytoscan.core.formats.files import PathLike, list_files, natural_key
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
+from phytoscan.core.formats.numbering import by_number, match_files
 from phytoscan.core.threads import parallel_map
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import numpy as np
 from phytoscan.calibration.boards import Board, parse_board
 from phytoscan.calibration.printing import black_rectangles
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, atomic_path
+from phytoscan.core.formats.files import PathLike, atomic_path
 
 PAPERS = {
     "a4": (210.0, 297.0),

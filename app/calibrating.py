@@ -16,8 +16,8 @@ from phytoscan.calibration.observations import Sightings, listed
 from phytoscan.calibration.verdict import Result
 from phytoscan.core.calibration import Calibration, background_path, read_calibration, write_calibration
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, write_text
-from phytoscan.core.images import IMAGE_SUFFIXES, read_image, write_image
+from phytoscan.core.formats.files import PathLike, write_text
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image, write_image
 from phytoscan.core.threads import parallel_map
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class RefusedError(InputError):
 
 def parse_size(size: str | Size | None) -> Size | None:
     """(width, height) from `1280x720`."""
-    from phytoscan.core.pattern_layouts import projector_size
+    from phytoscan.core.patterns.named import projector_size
 
     try:
         return projector_size(size) if isinstance(size, str) else size
@@ -189,7 +189,7 @@ def calibrate_projector(
     from phytoscan.calibration.projector import PROJECTOR, solve_projector
     from phytoscan.calibration.projector_corners import LitBoard, read_lit_board
     from phytoscan.calibration.response import response_from_ramp
-    from phytoscan.core.pattern_layouts import DLP4500, pattern_sequence
+    from phytoscan.core.patterns.named import DLP4500, pattern_sequence
 
     paths, board, target = frames.as_paths(sources), parse_board(board), output_path(output)
     table, sequence = _is_table(paths), pattern_sequence(patterns, parse_size(projector))

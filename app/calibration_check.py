@@ -13,8 +13,8 @@ from phytoscan.calibration.detection import Detection
 from phytoscan.core.calibration import Calibration, background_path, write_calibration
 from phytoscan.core.capture import MANIFEST, read_capture
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike
-from phytoscan.core.images import read_image, write_image
+from phytoscan.core.formats.files import PathLike
+from phytoscan.core.formats.images import read_image, write_image
 
 if TYPE_CHECKING:
     from phytoscan.acquisition.rig import Rig
@@ -91,7 +91,7 @@ def _check_pose(
         known = read_capture(source).calibration
     if known.projector:
         from phytoscan.calibration.projector_corners import read_lit_board
-        from phytoscan.core.pattern_layouts import pattern_sequence
+        from phytoscan.core.patterns.named import pattern_sequence
 
         sequence = pattern_sequence(patterns, known.projector.size, known.row_shift, len(picture_files(source)))
         return check_board(known, board, _pair(known, read_lit_board(read_stack(source), sequence, board)), tolerance)

@@ -10,9 +10,9 @@ import numpy as np
 from phytoscan.core.calibration import Calibration, read_calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, atomic_path, json_text, safe_name, write_text
+from phytoscan.core.formats.files import PathLike, atomic_path, json_text, safe_name, write_text
+from phytoscan.core.formats.numbering import view_numbers
 from phytoscan.core.geometry import invert
-from phytoscan.core.numbering import view_numbers
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
-from phytoscan.core.tables import Table, column_key, read_table, write_table
+from phytoscan.core.formats.files import PathLike
+from phytoscan.core.formats.tables import Table, column_key, read_table, write_table
 from phytoscan.core.units import MILLIMETRES
 from phytoscan.traits.comparison import Score, compare_traits
 from phytoscan.traits.rows import RANKED, UNITS, TraitRow

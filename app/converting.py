@@ -1,8 +1,8 @@
 """Convert a cloud from one file format to another."""
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import check_cloud_name, read_cloud, write_cloud
-from phytoscan.core.files import PathLike
+from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
+from phytoscan.core.formats.files import PathLike
 
 
 def convert(source: PathLike, output: PathLike, units: str = "mm", up: str = "z") -> Cloud:

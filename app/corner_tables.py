@@ -9,8 +9,8 @@ from phytoscan.calibration.boards import Board
 from phytoscan.calibration.detection import Detection
 from phytoscan.calibration.observations import Sightings
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, natural_key
-from phytoscan.core.tables import Table, read_table, write_table
+from phytoscan.core.formats.files import PathLike, natural_key
+from phytoscan.core.formats.tables import Table, read_table, write_table
 
 Size = tuple[int, int]
 

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from phytoscan.core.cloud import CLASSES
-from phytoscan.core.cloud_files import CLOUD_SUFFIXES
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, list_files, natural_key, parsing, read_text
+from phytoscan.core.formats.clouds.dispatch import CLOUD_SUFFIXES
+from phytoscan.core.formats.files import PathLike, list_files, natural_key, parsing, read_text
+from phytoscan.core.formats.tables import read_table
 from phytoscan.core.settings import Settings, read_toml, validate
-from phytoscan.core.tables import read_table
 from phytoscan.core.units import millimetres, upright
 from phytoscan.segmentation.dataset import spelling
 

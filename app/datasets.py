@@ -19,11 +19,11 @@ from phytoscan.app.dataset_files import (
     list_clouds,
 )
 from phytoscan.core.cloud import CLASSES, TOMATO_CLASSES, UNLABELLED, Cloud
-from phytoscan.core.cloud_columns import as_labels, our_name
-from phytoscan.core.cloud_files import read_cloud
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike
-from phytoscan.core.tables import read_table
+from phytoscan.core.formats.clouds.columns import as_labels, our_name
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.files import PathLike
+from phytoscan.core.formats.tables import read_table
 from phytoscan.core.threads import parallel_map
 from phytoscan.segmentation.checks import Fault, find_faults
 from phytoscan.segmentation.dataset import Dataset, Example

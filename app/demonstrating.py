@@ -18,10 +18,10 @@ from phytoscan.app.scanning import scan
 from phytoscan.app.simulating import true_rows
 from phytoscan.core.capture import Capture, read_capture
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import read_cloud
 from phytoscan.core.errors import InputError, PhytoscanError
-from phytoscan.core.files import PathLike, atomic_path
-from phytoscan.core.images import as_rgb8, write_image
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.files import PathLike, atomic_path
+from phytoscan.core.formats.images import as_rgb8, write_image
 from phytoscan.simulation.plant import Plant
 
 log = logging.getLogger(__name__)

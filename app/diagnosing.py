@@ -15,9 +15,9 @@ from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig import Rig, connect_each
 from phytoscan.acquisition.sequences import usable_calibration
 from phytoscan.core.errors import InputError, PhytoscanError
-from phytoscan.core.files import PathLike, safe_name
-from phytoscan.core.images import as_grey, as_rgb8, write_image
-from phytoscan.core.patterns import Phase
+from phytoscan.core.formats.files import PathLike, safe_name
+from phytoscan.core.formats.images import as_grey, as_rgb8, write_image
+from phytoscan.core.patterns.sequence import Phase
 
 SETS = 5
 Ask = Callable[[str], bool]

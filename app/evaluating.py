@@ -9,8 +9,8 @@ from phytoscan.app.datasets import DatasetSource, read_dataset
 from phytoscan.app.segmenting import load_model
 from phytoscan.app.training import choose_recipe
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, write_json
-from phytoscan.core.tables import write_table
+from phytoscan.core.formats.files import PathLike, write_json
+from phytoscan.core.formats.tables import write_table
 from phytoscan.segmentation.evaluation import Evaluation, pooled, score_model, seen_plants
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.scores import MEASURES

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.calibration import background_path
-from phytoscan.core.camera_files import read_cameras
 from phytoscan.core.capture import Capture, CaptureWriter, Role, Stored
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, list_files
-from phytoscan.core.images import IMAGE_SUFFIXES, as_mask, encode_image, read_image
-from phytoscan.core.numbering import by_number, match_files
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.files import PathLike, list_files
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, as_mask, encode_image, read_image
+from phytoscan.core.formats.numbering import by_number, match_files
 from phytoscan.core.threads import parallel_map
 
 log = logging.getLogger(__name__)

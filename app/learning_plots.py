@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from phytoscan.core.files import atomic_path
-from phytoscan.core.tables import write_table
+from phytoscan.core.formats.files import atomic_path
+from phytoscan.core.formats.tables import write_table
 
 History = Sequence[Mapping[str, float]]
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.camera import Camera
-from phytoscan.core.camera_files import read_cameras
 from phytoscan.core.cloud import CLASSES, UNLABELLED, Cloud
-from phytoscan.core.cloud_files import check_cloud_name, read_cloud, write_cloud
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, list_files
-from phytoscan.core.images import IMAGE_SUFFIXES, read_image
-from phytoscan.core.numbering import match_files
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
+from phytoscan.core.formats.files import PathLike, list_files
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
+from phytoscan.core.formats.numbering import match_files
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.visibility import sample_views
 from phytoscan.traits.sampling import search_tree, spacing

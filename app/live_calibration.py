@@ -26,10 +26,10 @@ from phytoscan.calibration.turntable import solve_turntable
 from phytoscan.calibration.verdict import Result
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import DeviceError, InputError
-from phytoscan.core.files import PathLike, safe_name
-from phytoscan.core.images import write_image
-from phytoscan.core.pattern_layouts import pattern_sequence
-from phytoscan.core.patterns import PatternSequence, Phase
+from phytoscan.core.formats.files import PathLike, safe_name
+from phytoscan.core.formats.images import write_image
+from phytoscan.core.patterns.named import pattern_sequence
+from phytoscan.core.patterns.sequence import PatternSequence, Phase
 from phytoscan.core.threads import parallel_map
 
 log = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ import numpy as np
 
 from phytoscan.app.comparing import check_picture_name, compare, describe_scores
 from phytoscan.core.cloud import CLASSES, UNLABELLED, Cloud
-from phytoscan.core.cloud_files import read_cloud
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike
-from phytoscan.core.tables import write_table
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.files import PathLike
+from phytoscan.core.formats.tables import write_table
 from phytoscan.traits.architecture import Architecture, find_architecture
 from phytoscan.traits.panicle import Panicle, find_panicle
 from phytoscan.traits.rice import rice_traits

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from phytoscan.core.images import encode_image
+from phytoscan.core.formats.images import encode_image
 
 
 def image_uri(image: np.ndarray, suffix: str = ".jpg") -> str:

@@ -10,12 +10,12 @@ import numpy as np
 from phytoscan.core.calibration import Calibration, read_calibration
 from phytoscan.core.capture import Capture, CaptureWriter
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, list_files, natural_key
-from phytoscan.core.images import IMAGE_SUFFIXES, read_image
-from phytoscan.core.opencv_calibration import StoredPair, read_opencv_pair
-from phytoscan.core.pattern_check import check_frames
-from phytoscan.core.pattern_layouts import DLP4500, pattern_sequence
-from phytoscan.core.patterns import MAX_STOPS, PatternSequence
+from phytoscan.core.formats.cameras.opencv import StoredPair, read_opencv_pair
+from phytoscan.core.formats.files import PathLike, list_files, natural_key
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
+from phytoscan.core.patterns.check import check_frames
+from phytoscan.core.patterns.named import DLP4500, pattern_sequence
+from phytoscan.core.patterns.sequence import MAX_STOPS, PatternSequence
 from phytoscan.core.threads import parallel_map
 
 _COLOUR = re.compile(r"(colou?r|texture|rgb)([\s_-]*\d+)?", re.IGNORECASE)

@@ -17,9 +17,9 @@ from phytoscan.app.segmenting import load_model, model_path, segment
 from phytoscan.app.tiles import Tiles
 from phytoscan.core.capture import read_capture
 from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES, Cloud
-from phytoscan.core.cloud_files import read_cloud, write_cloud
 from phytoscan.core.errors import InputError, PhytoscanError, describe
-from phytoscan.core.files import read_json, write_json
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
+from phytoscan.core.formats.files import read_json, write_json
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.segmentation.model import Model
 from phytoscan.traits.architecture import Architecture

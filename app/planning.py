@@ -14,8 +14,8 @@ from phytoscan.core.calibration import background_folder, read_calibration
 from phytoscan.core.capture import MANIFEST, Capture, read_capture
 from phytoscan.core.cloud import CLASSES
 from phytoscan.core.errors import InputError, PhytoscanError, describe
-from phytoscan.core.files import PathLike, list_files, natural_key, safe_name
-from phytoscan.core.images import IMAGE_SUFFIXES
+from phytoscan.core.formats.files import PathLike, list_files, natural_key, safe_name
+from phytoscan.core.formats.images import IMAGE_SUFFIXES
 from phytoscan.reconstruction.booth_settings import BoothSettings
 
 USUAL_KIND = {"booth": "tomato", "turntable": "rice"}

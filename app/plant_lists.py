@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, read_text
-from phytoscan.core.tables import column_key, read_table
+from phytoscan.core.formats.files import PathLike, read_text
+from phytoscan.core.formats.tables import column_key, read_table
 
 MAX_PLANTS, MAX_ID = 100_000, 200
 HEADERS = ("plant", "plant_id", "plantid", "id", "pot", "barcode")

@@ -10,8 +10,8 @@ from phytoscan.app.datasets import DatasetSource, read_dataset
 from phytoscan.app.pictures import Colouring, Viewpoint, draw_points, point_colours, side_by_side
 from phytoscan.core.cloud import CLASSES, Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
-from phytoscan.core.images import write_image
+from phytoscan.core.formats.files import PathLike
+from phytoscan.core.formats.images import write_image
 from phytoscan.segmentation.augmentation import Augmenter
 from phytoscan.segmentation.dataset import Dataset
 from phytoscan.segmentation.recipes import Augmentation

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from phytoscan.app.segmenting import load_model, segment
-from phytoscan.core.cloud_files import CLOUD_SUFFIXES
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, list_files
-from phytoscan.core.tables import write_table
+from phytoscan.core.formats.clouds.dispatch import CLOUD_SUFFIXES
+from phytoscan.core.formats.files import PathLike, list_files
+from phytoscan.core.formats.tables import write_table
 from phytoscan.segmentation.dataset import Example
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.ranking import measure_doubt, rank_by_doubt

@@ -12,10 +12,10 @@ from phytoscan.core.calibration import Calibration, background_path, read_calibr
 from phytoscan.core.camera import Camera
 from phytoscan.core.capture import Capture, Role, read_capture
 from phytoscan.core.cloud import Reconstruction
-from phytoscan.core.cloud_files import check_cloud_name, write_cloud, write_mesh
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, write_json
-from phytoscan.core.images import read_image
+from phytoscan.core.formats.clouds.dispatch import check_cloud_name, write_cloud, write_mesh
+from phytoscan.core.formats.files import PathLike, write_json
+from phytoscan.core.formats.images import read_image
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.booth_settings import BoothSettings

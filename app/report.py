@@ -16,8 +16,8 @@ from phytoscan.app.results import REPORT, STATUSES, THUMBNAIL, Result
 from phytoscan.app.scene import pack_scene, sample
 from phytoscan.core.camera import Camera
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.files import write_text
-from phytoscan.core.images import write_image
+from phytoscan.core.formats.files import write_text
+from phytoscan.core.formats.images import write_image
 from phytoscan.traits.rows import TraitRow
 
 REPORT_POINTS = 100_000

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import natural_key, parsing, read_json, safe_name, write_json
-from phytoscan.core.tables import write_table
+from phytoscan.core.formats.files import natural_key, parsing, read_json, safe_name, write_json
+from phytoscan.core.formats.tables import write_table
 from phytoscan.traits.rows import TraitRow
 
 STATUSES = ("failed", "empty", "flagged", "ok")

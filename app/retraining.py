@@ -15,7 +15,7 @@ from phytoscan.app.training_scans import training_scan
 from phytoscan.app.workers import WorkerLostError, Workers
 from phytoscan.core.cloud import CLASSES, Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
+from phytoscan.core.formats.files import PathLike
 from phytoscan.segmentation.dataset import Dataset
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.recipes import Recipe, merged, preset

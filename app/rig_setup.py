@@ -7,8 +7,8 @@ from typing import Any
 from phytoscan.acquisition.flash_images import flash_images
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, write_text
-from phytoscan.core.images import write_image
+from phytoscan.core.formats.files import PathLike, write_text
+from phytoscan.core.formats.images import write_image
 
 EXAMPLES = ("booth", "turntable", "turntable-flash")
 

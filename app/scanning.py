@@ -18,7 +18,7 @@ from phytoscan.app.plant_lists import check_ids
 from phytoscan.app.scan_files import Destination
 from phytoscan.core.capture import Capture, now, refuse_overwrite
 from phytoscan.core.errors import DeviceError, InputError, PhytoscanError, describe
-from phytoscan.core.files import PathLike, safe_name
+from phytoscan.core.formats.files import PathLike, safe_name
 
 log = logging.getLogger(__name__)
 

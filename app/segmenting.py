@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.cloud import CLASSES, TOMATO_CLASSES, Cloud
-from phytoscan.core.cloud_files import check_cloud_name, read_cloud, write_cloud
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, atomic_path
+from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
+from phytoscan.core.formats.files import PathLike, atomic_path
 from phytoscan.segmentation.model import Model, segment_cloud
 
 log = logging.getLogger(__name__)

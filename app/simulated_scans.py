@@ -11,7 +11,7 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.capture import CaptureWriter
 from phytoscan.core.cloud import CLASSES, Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
+from phytoscan.core.formats.files import PathLike
 from phytoscan.core.geometry import rigid, rotation_about
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.booth_settings import BoothSettings
@@ -139,7 +139,7 @@ def scan_on_turntable(
     `angles` are the stops in degrees. At each, the plant shifts sideways by `wobble` mm (a standard deviation),
     unknown to the reconstruction.
     """
-    from phytoscan.core.pattern_layouts import pattern_sequence
+    from phytoscan.core.patterns.named import pattern_sequence
     from phytoscan.reconstruction.turntable import Stop, reconstruct_turntable
     from phytoscan.simulation.projector_light import Optics
     from phytoscan.simulation.structured_light import Stage

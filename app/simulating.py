@@ -10,10 +10,10 @@ import numpy as np
 from phytoscan.app.measuring import write_skeleton, write_traits
 from phytoscan.app.simulated_scans import ScannedPlant, plant_name, scan_plant
 from phytoscan.app.workers import WorkerLostError, Workers
-from phytoscan.core.cloud_files import write_cloud, write_mesh
 from phytoscan.core.errors import InputError, PhytoscanError
-from phytoscan.core.files import FORMAT, PathLike, list_files, read_text, write_text
-from phytoscan.core.tables import read_table, write_table
+from phytoscan.core.formats.clouds.dispatch import write_cloud, write_mesh
+from phytoscan.core.formats.files import FORMAT, PathLike, list_files, read_text, write_text
+from phytoscan.core.formats.tables import read_table, write_table
 from phytoscan.simulation.plant import Plant
 from phytoscan.traits.rows import TraitRow
 from phytoscan.traits.skeleton import Skeleton

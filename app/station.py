@@ -25,8 +25,8 @@ from phytoscan.app.scanning import BeltError, scan
 from phytoscan.app.serving import HTML, JPEG, Reply, Site, json_reply
 from phytoscan.app.tiles import shrink
 from phytoscan.core.errors import InputError, PhytoscanError, describe
-from phytoscan.core.files import PathLike, safe_name
-from phytoscan.core.images import as_rgb8, encode_image
+from phytoscan.core.formats.files import PathLike, safe_name
+from phytoscan.core.formats.images import as_rgb8, encode_image
 
 log = logging.getLogger(__name__)
 

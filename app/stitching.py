@@ -9,11 +9,11 @@ from phytoscan.app.pattern_import import in_turn
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.capture import MANIFEST, Capture, Frame
 from phytoscan.core.cloud import Reconstruction
-from phytoscan.core.cloud_files import check_cloud_name, read_cloud, write_cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, write_json
-from phytoscan.core.images import as_grey
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
+from phytoscan.core.formats.files import PathLike, write_json
+from phytoscan.core.formats.images import as_grey
+from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.settings import validate
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.partial_clouds import stitch_clouds

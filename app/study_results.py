@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phytoscan.core.tables import write_table
+from phytoscan.core.formats.tables import write_table
 from phytoscan.segmentation.evaluation import Evaluation, pooled
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.recipes import Recipe

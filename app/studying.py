@@ -20,7 +20,7 @@ from phytoscan.app.training import choose_recipe, train_resumably
 from phytoscan.app.workers import WorkerLostError, Workers
 from phytoscan.core.cloud import CLASSES
 from phytoscan.core.errors import InputError, PhytoscanError, naming
-from phytoscan.core.files import PathLike, json_text, read_json, write_json
+from phytoscan.core.formats.files import PathLike, json_text, read_json, write_json
 from phytoscan.core.settings import Settings, read_toml, validate
 from phytoscan.segmentation.dataset import Dataset
 from phytoscan.segmentation.evaluation import score_model, seen_plants

@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.app.pages import image_uri
 from phytoscan.core.capture import Capture, Frame
-from phytoscan.core.images import as_rgb8
+from phytoscan.core.formats.images import as_rgb8
 from phytoscan.core.threads import parallel_map
 
 TILE_PIXELS = 480

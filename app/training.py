@@ -9,7 +9,7 @@ from phytoscan.app.datasets import DatasetSource, read_dataset
 from phytoscan.app.segmenting import load_model, save_model
 from phytoscan.core.cloud import CLASSES
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
+from phytoscan.core.formats.files import PathLike
 from phytoscan.core.settings import read_toml, validate
 from phytoscan.segmentation.dataset import Dataset
 from phytoscan.segmentation.model import Model

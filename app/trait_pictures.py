@@ -10,7 +10,7 @@ from matplotlib.patheffects import withStroke
 
 from phytoscan.app.pictures import PAPER, Viewpoint, draw_points, point_colours
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.files import PathLike, atomic_path
+from phytoscan.core.formats.files import PathLike, atomic_path
 from phytoscan.traits.architecture import Architecture
 from phytoscan.traits.comparison import Score
 from phytoscan.traits.extents import widest

@@ -8,8 +8,8 @@ from phytoscan.app.scene import pack_scene, sample
 from phytoscan.app.serving import Reply, Site
 from phytoscan.app.tiles import Tiles
 from phytoscan.core.capture import MANIFEST, read_capture
-from phytoscan.core.cloud_files import read_cloud
-from phytoscan.core.files import PathLike, parsing, read_json
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.files import PathLike, parsing, read_json
 
 MAX_POINTS = 1_000_000
 MAX_BYTES = 45_000_000

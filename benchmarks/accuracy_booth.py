@@ -13,9 +13,9 @@ from benchmarks.baselines import BOUNDS, tomato_scene
 from benchmarks.booth_data import maize_plants, simulated_capture, tomato_capture
 from benchmarks.timing import measure_command, print_table, real_data
 from phytoscan.core.camera import Camera
-from phytoscan.core.files import list_files, read_json
+from phytoscan.core.formats.files import list_files, read_json
+from phytoscan.core.formats.images import read_image
 from phytoscan.core.geometry import look_at
-from phytoscan.core.images import read_image
 from phytoscan.reconstruction.booth import reconstruct_booth
 from phytoscan.reconstruction.booth_settings import BoothSettings
 from phytoscan.reconstruction.silhouettes import silhouette

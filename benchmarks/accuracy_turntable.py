@@ -14,12 +14,12 @@ from benchmarks.timing import print_table, real_data
 from benchmarks.turntable_scenes import covered, fit_sphere, mesh_distances, plane_distances, simulate_scan, tilted_rig
 from phytoscan.app.calibrating import calibrate_projector
 from phytoscan.app.stitching import stitch
-from phytoscan.core.cloud_files import read_cloud
-from phytoscan.core.files import list_files
+from phytoscan.core.formats.cameras.opencv import read_opencv_pair
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.files import list_files
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
 from phytoscan.core.geometry import invert, rigid, rotation_angle, transform_points
-from phytoscan.core.images import IMAGE_SUFFIXES, read_image
-from phytoscan.core.opencv_calibration import read_opencv_pair
-from phytoscan.core.pattern_layouts import pattern_sequence
+from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.core.units import upright
 from phytoscan.reconstruction.decoding import texture
 from phytoscan.reconstruction.turntable import Stop, reconstruct_turntable

@@ -10,7 +10,7 @@ from plyfile import PlyData
 
 from benchmarks.timing import best_of, print_table
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import read_cloud, write_cloud
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 
 
 def compare(folder: Path, count: int) -> list[tuple[object, ...]]:

@@ -11,7 +11,7 @@ from benchmarks.timing import best_of, measure_command, print_table, real_data
 from phytoscan.app import load_model, reconstruct, segment
 from phytoscan.app.simulated_scans import scan_plant
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import write_cloud
+from phytoscan.core.formats.clouds.dispatch import write_cloud
 
 
 def bench(name, cloud, kind, folder, baseline):

@@ -23,7 +23,7 @@ from phytoscan.acquisition.sim_devices import mosaic
 from phytoscan.app.scanning import scan_list
 from phytoscan.core.calibration import background_path, write_calibration
 from phytoscan.core.capture import Capture
-from phytoscan.core.images import write_image
+from phytoscan.core.formats.images import write_image
 
 
 def prepare(folder: Path) -> tuple[BaslerSettings, list[np.ndarray]]:

@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.timing import best_of, print_table
 from phytoscan.core.cloud import TOMATO_CLASSES
-from phytoscan.core.cloud_files import read_cloud, write_cloud
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 
 EVERY_AUGMENTATION = {
     "resample": True,

@@ -12,7 +12,7 @@ from benchmarks.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table
 from phytoscan.app.measuring import measure
 from phytoscan.app.simulated_scans import scan_plant
-from phytoscan.core.cloud_files import write_cloud
+from phytoscan.core.formats.clouds.dispatch import write_cloud
 from phytoscan.simulation.mesh import sample_surface
 from phytoscan.simulation.rice import grow_rice
 from phytoscan.simulation.tomato import grow_tomato

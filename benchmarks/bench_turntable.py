@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table
 from benchmarks.turntable_scenes import save_scan, simulate_scan, tilted_rig
-from phytoscan.core.pattern_layouts import pattern_sequence
+from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.reconstruction.decoding import decode
 from phytoscan.simulation.rice import grow_rice
 from phytoscan.simulation.turntable_rig import sphere

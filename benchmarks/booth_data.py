@@ -9,10 +9,10 @@ from benchmarks.timing import real_data
 from phytoscan.app.importing import import_views
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera
-from phytoscan.core.camera_files import read_cameras
 from phytoscan.core.capture import CaptureWriter
-from phytoscan.core.files import list_files
-from phytoscan.core.images import as_mask, read_image
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.files import list_files
+from phytoscan.core.formats.images import as_mask, read_image
 from phytoscan.simulation.booth import booth_calibration, render_booth
 from phytoscan.simulation.tomato import grow_tomato
 

@@ -8,8 +8,8 @@ from scipy.spatial import cKDTree
 
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.capture import CaptureWriter
-from phytoscan.core.pattern_layouts import pattern_sequence
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.patterns.named import pattern_sequence
+from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.turntable import Stop, TurntableSettings, reconstruct_turntable
 from phytoscan.simulation.projector_light import Optics

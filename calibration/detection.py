@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.calibration.boards import Board
 from phytoscan.calibration.subpixel import paper_colour, refine_corners, refine_dots
-from phytoscan.core.images import as_grey
+from phytoscan.core.formats.images import as_grey
 
 MIN_CORNERS = 4
 _SEARCH_SIDE = 2000

@@ -10,7 +10,7 @@ import numpy as np
 from phytoscan.calibration.boards import Board
 from phytoscan.calibration.detection import Detection
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import natural_key
+from phytoscan.core.formats.files import natural_key
 
 MAX_CAMERAS = 200
 MAX_POSES = 2000

@@ -10,8 +10,8 @@ from phytoscan.calibration.detection import Detection, detect_board, explain_mis
 from phytoscan.calibration.response import response_from_fringes
 from phytoscan.calibration.subpixel import local_homographies, pixel_offsets
 from phytoscan.core.errors import InputError
-from phytoscan.core.pattern_check import Frames, find_bad_frame, full_scale
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.patterns.check import Frames, find_bad_frame, full_scale
+from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.reconstruction.decoding import Decoded, DecodeSettings, as_stack, decode, texture
 
 _REACH = 1.0  # Squares on each side of a corner whose pixels count.

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.images import as_grey
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.formats.images import as_grey
+from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.reconstruction.decoding import Decoded
 
 LEVELS = 33

@@ -7,13 +7,13 @@ __all__, __getattr__ = lazy_exports(
     {
         "calibration": ["Calibration", "Quality", "Turntable", "read_calibration", "write_calibration"],
         "camera": ["Camera"],
-        "camera_files": ["read_cameras"],
+        "formats.cameras.dispatch": ["read_cameras"],
         "capture": ["Capture", "CaptureWriter", "Frame", "read_capture"],
         "cloud": ["Cloud", "Reconstruction"],
-        "cloud_files": ["read_cloud", "write_cloud"],
+        "formats.clouds.dispatch": ["read_cloud", "write_cloud"],
         "errors": ["DeviceError", "InputError", "MissingDependencyError", "PhytoscanError"],
-        "pattern_layouts": ["pattern_sequence"],
-        "patterns": ["PatternSequence"],
+        "patterns.named": ["pattern_sequence"],
+        "patterns.sequence": ["PatternSequence"],
         "threads": ["limit_threads"],
     },
 )

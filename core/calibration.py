@@ -9,7 +9,7 @@ import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import FORMAT, PathLike, check_format, parsing, read_json, safe_name, write_json
+from phytoscan.core.formats.files import FORMAT, PathLike, check_format, parsing, read_json, safe_name, write_json
 from phytoscan.core.geometry import invert, rigid, rotation_about, unit
 
 MAX_CAMERAS = 1000

@@ -16,8 +16,8 @@ import numpy as np
 
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import FORMAT, PathLike, json_text, parsing, read_json, safe_name
-from phytoscan.core.images import BAYER, decode_image, demosaic, encode_image
+from phytoscan.core.formats.files import FORMAT, PathLike, json_text, parsing, read_json, safe_name
+from phytoscan.core.formats.images import BAYER, decode_image, demosaic, encode_image
 
 MANIFEST = "capture.json"
 UNFINISHED = ".unfinished-"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, check_format, read_text
+from phytoscan.core.formats.files import PathLike, check_format, read_text
 
 
 class Settings(BaseModel):

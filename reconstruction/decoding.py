@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from pydantic import Field
 
-from phytoscan.core.images import as_grey
+from phytoscan.core.formats.images import as_grey
 from phytoscan.core.jit import kernel
-from phytoscan.core.pattern_check import Frames, check_shapes, full_scale
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.patterns.check import Frames, check_shapes, full_scale
+from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.settings import Settings
 from phytoscan.core.threads import parallel_ranges
 from phytoscan.reconstruction.gray_code import Limits, decode_gray

@@ -11,7 +11,7 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from phytoscan.core.jit import kernel
-from phytoscan.core.patterns import Gray, PatternSequence
+from phytoscan.core.patterns.sequence import Gray, PatternSequence
 from phytoscan.core.threads import parallel_ranges
 from phytoscan.reconstruction.lean import inlined, lean
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from phytoscan.core.jit import kernel
-from phytoscan.core.patterns import Axis, PatternSequence, Phase, beats
+from phytoscan.core.patterns.sequence import Axis, PatternSequence, Phase, beats
 from phytoscan.core.threads import parallel_ranges
 from phytoscan.reconstruction.gray_code import Limits
 from phytoscan.reconstruction.ripple import ripple_table

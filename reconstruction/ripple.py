@@ -6,7 +6,7 @@ so the error is the part of the phase's second differences that is locked to the
 
 import numpy as np
 
-from phytoscan.core.patterns import Phase
+from phytoscan.core.patterns.sequence import Phase
 
 _ORDERS = np.arange(1, 7)
 # How large each harmonic may plausibly be, in turns. This decides where the scene has too little smooth surface.

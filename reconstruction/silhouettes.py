@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
-from phytoscan.core.images import as_mask, as_rgb8
+from phytoscan.core.formats.images import as_mask, as_rgb8
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.lean import lean
 

@@ -10,8 +10,8 @@ import numpy as np
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, transform_points
-from phytoscan.core.pattern_check import Frames, check_frames
-from phytoscan.core.patterns import PatternSequence
+from phytoscan.core.patterns.check import Frames, check_frames
+from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.threads import parallel_map, thread_count
 from phytoscan.reconstruction.backdrop import Backdrop, find_backdrop
 from phytoscan.reconstruction.decoding import decode, texture

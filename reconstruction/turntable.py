@@ -11,7 +11,7 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.cloud import Cloud, Reconstruction
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert
-from phytoscan.core.patterns import MAX_STOPS, PatternSequence
+from phytoscan.core.patterns.sequence import MAX_STOPS, PatternSequence
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.reconstruction.fusion import clean, fuse
 from phytoscan.reconstruction.rough_poses import find_poses

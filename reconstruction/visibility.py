@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from phytoscan.core.camera import Camera
-from phytoscan.core.images import as_rgb8
+from phytoscan.core.formats.images import as_rgb8
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.lean import inlined, lean, prefetch
 from phytoscan.reconstruction.projection import Lens, lens_of, lens_table, project

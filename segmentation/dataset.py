@@ -10,7 +10,7 @@ import numpy as np
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import natural_key
+from phytoscan.core.formats.files import natural_key
 
 
 def spelling(name: str) -> str:

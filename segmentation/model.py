@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import FORMAT, check_format, json_text, parsing
+from phytoscan.core.formats.files import FORMAT, check_format, json_text, parsing
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import parsing
+from phytoscan.core.formats.files import parsing
 from phytoscan.core.geometry import rotation_about
 from phytoscan.core.jit import kernel
 from phytoscan.core.threads import parallel_ranges

@@ -88,7 +88,7 @@ def view(
 ) -> None:
     """Show a cloud or a capture in the browser, with the cameras and each view's colours."""
     from phytoscan.app.viewing import Viewer, view_page
-    from phytoscan.core.files import write_text
+    from phytoscan.core.formats.files import write_text
 
     page = view_page(source, units, up)
     if output:

@@ -60,7 +60,7 @@ def patterns(
 ) -> None:
     """Make a turntable capture from structured-light frames."""
     from phytoscan.app.pattern_import import import_patterns
-    from phytoscan.core.pattern_layouts import projector_size
+    from phytoscan.core.patterns.named import projector_size
 
     capture = import_patterns(
         folders,

@@ -25,7 +25,7 @@ from phytoscan.acquisition.steppers import StepperConveyor, StepperTurntable
 from phytoscan.acquisition.usb_camera import UsbCamera
 from phytoscan.app.scanning import scan
 from phytoscan.core.errors import DeviceError, PhytoscanError
-from phytoscan.core.pattern_layouts import pattern_sequence
+from phytoscan.core.patterns.named import pattern_sequence
 from tests.acquisition.emulator import Emulator
 from tests.acquisition.fake_pylon import FakePylon
 from tests.acquisition.fake_webcam import FakeWebcam

@@ -12,7 +12,7 @@ from phytoscan.acquisition.flash_images import flash_images
 from phytoscan.acquisition.rig_file import ProjectorSettings
 from phytoscan.acquisition.screen import Screen
 from phytoscan.core.errors import DeviceError, InputError
-from phytoscan.core.pattern_layouts import pattern_sequence
+from phytoscan.core.patterns.named import pattern_sequence
 
 VIDEO = Program([Entry(Trigger.VSYNC, 0, 8, swap=True)], 16666, 16666, repeat=True)
 

@@ -10,7 +10,7 @@ from phytoscan.app.importing import import_views
 from phytoscan.app.reconstructing import reconstruct
 from phytoscan.app.scanning import scan
 from phytoscan.core.errors import InputError
-from phytoscan.core.pattern_layouts import pattern_sequence
+from phytoscan.core.patterns.named import pattern_sequence
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from phytoscan.app.reconstructing import reconstruct
 from phytoscan.app.scanning import scan, scan_list
 from phytoscan.core.calibration import write_calibration
 from phytoscan.core.capture import read_capture
-from phytoscan.core.images import demosaic
+from phytoscan.core.formats.images import demosaic
 from tests.acquisition.emulator import Emulator, pulse
 from tests.acquisition.fake_pylon import FakePylon
 from tests.acquisition.fake_webcam import FakeWebcam

@@ -18,8 +18,8 @@ from phytoscan.app.planning import Planner
 from phytoscan.app.scanning import scan
 from phytoscan.app.segmenting import load_model, save_model
 from phytoscan.app.workers import WorkerLostError, Workers
-from phytoscan.core.cloud_files import read_cloud
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.clouds.dispatch import read_cloud
 from tests.app.batch_captures import edit_manifest, five_plants, make_capture, rows, tables
 
 MEASURED = ("ok", "flagged")

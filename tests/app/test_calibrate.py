@@ -18,11 +18,11 @@ from phytoscan.app.reconstructing import reconstruct
 from phytoscan.app.scanning import scan
 from phytoscan.calibration.boards import parse_board
 from phytoscan.core.calibration import background_path, read_calibration, write_calibration
-from phytoscan.core.camera_files import read_cameras
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.cameras.opencv import read_opencv_pair
+from phytoscan.core.formats.images import read_image, write_image
 from phytoscan.core.geometry import invert, rigid, transform_points
-from phytoscan.core.images import read_image, write_image
-from phytoscan.core.opencv_calibration import read_opencv_pair
 from phytoscan.simulation.booth import booth_calibration
 from phytoscan.simulation.look import Look
 from phytoscan.simulation.turntable_rig import sphere, turntable_calibration

@@ -7,8 +7,8 @@ import pytest
 
 from phytoscan.app.datasets import check_dataset, read_dataset
 from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES, Cloud
-from phytoscan.core.cloud_files import write_cloud
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.clouds.dispatch import write_cloud
 from tests.segmentation.toys import toy_plant
 
 STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"

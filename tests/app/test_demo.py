@@ -1,8 +1,8 @@
 import numpy as np
 
-from phytoscan.core.cloud_files import read_cloud
-from phytoscan.core.images import read_image
-from phytoscan.core.tables import read_table
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.images import read_image
+from phytoscan.core.formats.tables import read_table
 
 
 def trait(path, name):

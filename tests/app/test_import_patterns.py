@@ -11,9 +11,9 @@ from benchmarks.turntable_scenes import fit_sphere, simulate_scan, tilted_rig
 from phytoscan.core.calibration import write_calibration
 from phytoscan.core.capture import read_capture
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import read_cloud, write_cloud
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
+from phytoscan.core.formats.images import write_image
 from phytoscan.core.geometry import invert, rigid, rotation_about, rotation_angle
-from phytoscan.core.images import write_image
 from phytoscan.simulation.mesh import merge, sample_surface
 from phytoscan.simulation.turntable_rig import sphere
 

@@ -8,12 +8,12 @@ from scipy.spatial.transform import Rotation
 from phytoscan.app.importing import import_views
 from phytoscan.core.calibration import Calibration, write_calibration
 from phytoscan.core.camera import Camera
-from phytoscan.core.camera_files import read_cameras
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.images import as_mask, write_image
+from phytoscan.core.formats.numbering import view_numbers
 from phytoscan.core.geometry import invert, look_at
-from phytoscan.core.images import as_mask, write_image
-from phytoscan.core.numbering import view_numbers
 
 POINTS = np.random.default_rng(0).uniform(-50, 50, (20, 3))
 

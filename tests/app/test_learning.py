@@ -9,11 +9,11 @@ import pytest
 from phytoscan.app import studying, training
 from phytoscan.app.segmenting import load_model
 from phytoscan.core.cloud import TOMATO_CLASSES, Cloud
-from phytoscan.core.cloud_files import read_cloud, write_cloud
-from phytoscan.core.files import read_json
-from phytoscan.core.images import read_image
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
+from phytoscan.core.formats.files import read_json
+from phytoscan.core.formats.images import read_image
+from phytoscan.core.formats.tables import read_table
 from phytoscan.core.settings import read_settings
-from phytoscan.core.tables import read_table
 from phytoscan.segmentation import training as loop
 from tests.segmentation.toys import toy_plant
 

@@ -8,11 +8,11 @@ from phytoscan.app.measuring import measure_cloud
 from phytoscan.app.reconstructing import reconstruct
 from phytoscan.core.calibration import Calibration, write_calibration
 from phytoscan.core.camera import Camera
-from phytoscan.core.camera_files import read_cameras
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import read_cloud, write_cloud
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
+from phytoscan.core.formats.images import read_image, write_image
 from phytoscan.core.geometry import look_at
-from phytoscan.core.images import read_image, write_image
 
 MATRIX = [[400, 0, 63.5], [0, 400, 63.5], [0, 0, 1]]
 EYES = [(-40, -400, 0), (0, -400, 0), (40, -400, 0), (0, 400, 0)]

@@ -9,9 +9,9 @@ from plyfile import PlyData
 from phytoscan.app.reconstructing import reconstruct
 from phytoscan.core.calibration import Calibration, background_path, write_calibration
 from phytoscan.core.capture import CaptureWriter
-from phytoscan.core.cloud_files import read_cloud
-from phytoscan.core.files import read_json
-from phytoscan.core.images import write_image
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.files import read_json
+from phytoscan.core.formats.images import write_image
 from tests.reconstruction.booth_scenes import BOUNDS, bead_plant, draw_all, photograph, ring, turned
 
 CAMERAS = ring(6)

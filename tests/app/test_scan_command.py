@@ -21,7 +21,7 @@ from phytoscan.core import capture as capture_module
 from phytoscan.core.calibration import background_path, write_calibration
 from phytoscan.core.capture import CaptureWriter, read_capture
 from phytoscan.core.errors import InputError
-from phytoscan.core.images import write_image
+from phytoscan.core.formats.images import write_image
 
 BOOTH = {"simulation": {"scale": 0.03}}
 TABLE = {"simulation": {"scale": 0.125}, "scan": {"stops": 3}}

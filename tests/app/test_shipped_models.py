@@ -11,8 +11,8 @@ import pytest
 from phytoscan.app import evaluate, load_model, rank_clouds, read_dataset, segment
 from phytoscan.app.training_scans import training_scan
 from phytoscan.core.cloud import CLASSES, Cloud
-from phytoscan.core.cloud_files import read_cloud, write_cloud
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.segmentation.ranking import Doubt, rank_by_doubt
 from phytoscan.segmentation.scores import confusion_matrix, scores
 from phytoscan.simulation.rice import STEM, grow_rice

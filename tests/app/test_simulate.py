@@ -5,8 +5,8 @@ from phytoscan.app.datasets import read_dataset
 from phytoscan.app.reconstructing import reconstruct
 from phytoscan.app.simulating import scan_plant
 from phytoscan.core.cloud import TOMATO_CLASSES
-from phytoscan.core.cloud_files import read_cloud
-from phytoscan.core.tables import read_table
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.tables import read_table
 from phytoscan.simulation.mesh import nearest_faces
 
 QUICK = ("--scale", 0.2, "--jobs", 1)

@@ -6,10 +6,10 @@ import pytest
 from phytoscan.app.comparing import compare, read_traits
 from phytoscan.app.measuring import write_traits
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import write_cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.images import read_image
-from phytoscan.core.tables import read_table
+from phytoscan.core.formats.clouds.dispatch import write_cloud
+from phytoscan.core.formats.images import read_image
+from phytoscan.core.formats.tables import read_table
 from phytoscan.traits.rows import UNITS, TraitRow
 from tests.traits import built_plants as built
 

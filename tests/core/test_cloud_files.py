@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from plyfile import PlyData, PlyElement
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import read_cloud, write_cloud, write_mesh
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud, write_mesh
 from phytoscan.core.geometry import unit
 
 

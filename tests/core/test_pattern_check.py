@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import list_files
-from phytoscan.core.images import IMAGE_SUFFIXES, read_image
-from phytoscan.core.pattern_check import check_frames, find_bad_frame
-from phytoscan.core.pattern_layouts import pattern_sequence
+from phytoscan.core.formats.files import list_files
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
+from phytoscan.core.patterns.check import check_frames, find_bad_frame
+from phytoscan.core.patterns.named import pattern_sequence
 from tests.pattern_stacks import SIZE, photograph, true_coordinates
 
 NAMES = ["phase", "gray-both", "opencv-gray", "slstudio-gray", "slstudio-2x3", "ti-gray", "ti-three-phase"]

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.pattern_layouts import LAYOUTS, pattern_sequence, projector_size
-from phytoscan.core.patterns import Gray, PatternSequence
+from phytoscan.core.patterns.named import LAYOUTS, pattern_sequence, projector_size
+from phytoscan.core.patterns.sequence import Gray, PatternSequence
 
 
 def bits(planes):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import atomic_path, natural_key, safe_name
-from phytoscan.core.tables import read_table, write_table
+from phytoscan.core.formats.files import atomic_path, natural_key, safe_name
+from phytoscan.core.formats.tables import read_table, write_table
 from phytoscan.core.threads import parallel_map, parallel_ranges
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import look_at
-from phytoscan.core.pattern_layouts import pattern_sequence
-from phytoscan.core.patterns import Flat, Gray, PatternSequence, Phase
+from phytoscan.core.patterns.named import pattern_sequence
+from phytoscan.core.patterns.sequence import Flat, Gray, PatternSequence, Phase
 from phytoscan.reconstruction.decoding import Decoded, decode
 from phytoscan.reconstruction.triangulation import Triangulator
 from tests.pattern_stacks import SIZE, photograph, true_coordinates

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from phytoscan.core.images import read_image
+from phytoscan.core.formats.images import read_image
 from phytoscan.reconstruction.silhouettes import silhouette
 from tests.reconstruction.booth_scenes import bead_plant, draw, ring
 

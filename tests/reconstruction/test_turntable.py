@@ -10,7 +10,7 @@ from benchmarks.turntable_scenes import covered, fit_sphere, mesh_distances, pla
 from phytoscan.core.calibration import Turntable
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, rigid, transform_points
-from phytoscan.core.patterns import Gray, PatternSequence, Phase
+from phytoscan.core.patterns.sequence import Gray, PatternSequence, Phase
 from phytoscan.simulation.mesh import merge
 from phytoscan.simulation.rice import grow_rice
 from phytoscan.simulation.structured_light import Stage

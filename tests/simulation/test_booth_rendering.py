@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from phytoscan.core.camera import Camera
-from phytoscan.core.camera_files import read_cameras
-from phytoscan.core.images import read_image
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.images import read_image
 from phytoscan.simulation.booth import RING_RADIUS, booth_calibration, render_booth, render_silhouettes
 from phytoscan.simulation.leaves import OTHER
 from phytoscan.simulation.look import Look

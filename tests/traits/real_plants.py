@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_files import read_cloud
-from phytoscan.core.tables import read_table
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.tables import read_table
 
 
 def real_seedlings(folder):

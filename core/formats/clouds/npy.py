@@ -9,9 +9,17 @@ from typing import Any
 import numpy as np
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_columns import XYZ, as_colours, as_labels, as_records, check_count, from_records, guess_names
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import FORMAT, check_format, json_text
+from phytoscan.core.formats.clouds.columns import (
+    XYZ,
+    as_colours,
+    as_labels,
+    as_records,
+    check_count,
+    from_records,
+    guess_names,
+)
+from phytoscan.core.formats.files import FORMAT, check_format, json_text
 
 MAX_UNPACKED_BYTES = 16_000_000_000
 

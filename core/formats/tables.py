@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, atomic_path, read_text
+from phytoscan.core.formats.files import PathLike, atomic_path, read_text
 
 MAX_BYTES = 1_000_000_000
 HEADER_WITHIN = 100

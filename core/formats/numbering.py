@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import safe_name
+from phytoscan.core.formats.files import safe_name
 
 
 def view_numbers(names: Sequence[str]) -> list[int | None]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.patterns import Gray, PatternSequence, Phase
+from phytoscan.core.patterns.sequence import Gray, PatternSequence, Phase
 
 Frames = np.ndarray | Sequence[np.ndarray]
 

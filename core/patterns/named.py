@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike
-from phytoscan.core.patterns import Axis, Flat, Gray, PatternSequence, Phase
+from phytoscan.core.formats.files import PathLike
+from phytoscan.core.patterns.sequence import Axis, Flat, Gray, PatternSequence, Phase
 from phytoscan.core.settings import read_toml, validate
 
 DLP4500 = (912, 1140)

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import FORMAT, check_format
+from phytoscan.core.formats.files import FORMAT, check_format
 from phytoscan.core.settings import Settings, validate
 
 MAX_SIDE = 16_384

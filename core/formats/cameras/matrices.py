@@ -9,7 +9,7 @@ import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import natural_key, parsing, read_text
+from phytoscan.core.formats.files import natural_key, parsing, read_text
 from phytoscan.core.geometry import rigid
 
 log = logging.getLogger(__name__)

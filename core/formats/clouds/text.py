@@ -10,9 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_columns import as_records, check_count, from_records, guess_names, is_standard, to_blocks
 from phytoscan.core.errors import InputError
-from phytoscan.core.tables import HEADER_WITHIN, MISSING, column_key
+from phytoscan.core.formats.clouds.columns import (
+    as_records,
+    check_count,
+    from_records,
+    guess_names,
+    is_standard,
+    to_blocks,
+)
+from phytoscan.core.formats.tables import HEADER_WITHIN, MISSING, column_key
 
 # None is any run of white space. It comes last, because "1, 2, 3" splits on it too.
 _SEPARATORS = (";", "\t", "|", ",", None)

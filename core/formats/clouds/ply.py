@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_columns import Block, check_count, from_records, to_blocks
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import FORMAT, check_format
+from phytoscan.core.formats.clouds.columns import Block, check_count, from_records, to_blocks
+from phytoscan.core.formats.files import FORMAT, check_format
 
 _NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint"}
 _NAMES |= {"f4": "float", "f8": "double"}

@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.core.camera import Camera, distort
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import parsing, read_text
+from phytoscan.core.formats.files import parsing, read_text
 from phytoscan.core.geometry import rigid, rotation_about
 
 _POSE = re.compile(r"^\s*([frt])[ \t]+([-+\d.eE \t]+)$", re.MULTILINE)

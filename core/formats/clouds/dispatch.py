@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_arrays import read_arrays, write_arrays
-from phytoscan.core.cloud_text import read_text_cloud, write_text_cloud
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, atomic_path, parsing
+from phytoscan.core.formats.clouds.npy import read_arrays, write_arrays
+from phytoscan.core.formats.clouds.pcd import read_pcd
+from phytoscan.core.formats.clouds.ply import read_ply, write_ply
+from phytoscan.core.formats.clouds.text import read_text_cloud, write_text_cloud
+from phytoscan.core.formats.files import PathLike, atomic_path, parsing
 from phytoscan.core.geometry import rigid
-from phytoscan.core.pcd import read_pcd
-from phytoscan.core.ply import read_ply, write_ply
 from phytoscan.core.units import millimetres, upright
 
 log = logging.getLogger(__name__)

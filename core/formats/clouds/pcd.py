@@ -8,8 +8,8 @@ from typing import BinaryIO
 import numpy as np
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.cloud_columns import check_count, from_records
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.clouds.columns import check_count, from_records
 
 _PACKED = ("rgb", "rgba")
 _MAX_POINT_BYTES = 65_536

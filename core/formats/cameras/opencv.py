@@ -11,7 +11,7 @@ import numpy as np
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, read_text
+from phytoscan.core.formats.files import PathLike, read_text
 from phytoscan.core.geometry import invert, rigid
 from phytoscan.core.units import millimetres
 

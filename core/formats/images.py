@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.files import PathLike, atomic_path
+from phytoscan.core.formats.files import PathLike, atomic_path
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp")
 

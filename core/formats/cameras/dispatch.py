@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from phytoscan.core import halcon
 from phytoscan.core.calibration import Calibration, read_calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.files import PathLike, list_files, parsing, read_json
+from phytoscan.core.formats.cameras import halcon
+from phytoscan.core.formats.cameras.matrices import cameras_from_matrices, read_matrices
+from phytoscan.core.formats.files import PathLike, list_files, parsing, read_json
+from phytoscan.core.formats.numbering import by_number
 from phytoscan.core.geometry import invert, rigid, transform_points, unit
-from phytoscan.core.numbering import by_number
-from phytoscan.core.projection_matrices import cameras_from_matrices, read_matrices
 from phytoscan.core.units import UPRIGHT, millimetres, upright
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.tables import column_key
+from phytoscan.core.formats.tables import column_key
 
 MAX_POINTS = 100_000_000
 

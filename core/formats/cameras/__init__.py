@@ -1,0 +1,1 @@
+"""Camera files written by other software."""
