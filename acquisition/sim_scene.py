@@ -100,8 +100,8 @@ class BoothScene(Scene):
         return grow_tomato(rng)
 
     def _render(self, rng: np.random.Generator, colour: bool) -> list[np.ndarray]:
-        from phytoscan.simulation.boards import render_board
         from phytoscan.simulation.booth import render_booth
+        from phytoscan.simulation.rendering.boards import render_board
 
         subject = self._subject()
         if isinstance(subject, Board):
@@ -113,7 +113,7 @@ class BoothScene(Scene):
 
 class TurntableScene(Scene):
     def __init__(self, settings: SimulationSettings) -> None:
-        from phytoscan.simulation.projector_light import Optics
+        from phytoscan.simulation.rendering.projector_light import Optics
         from phytoscan.simulation.turntable_rig import turntable_calibration
 
         # A very small camera could not tell the finest stripes apart.

@@ -93,8 +93,8 @@ def scan_in_booth(
     """The carved cloud of a tomato, with its true labels. The arguments are those of `scan_plant`."""
     from phytoscan.reconstruction.booth import reconstruct_booth
     from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth
-    from phytoscan.simulation.look import Look
-    from phytoscan.simulation.tomato_truth import label_hull
+    from phytoscan.simulation.plants.tomato_truth import label_hull
+    from phytoscan.simulation.rendering.look import Look
 
     calibration = booth_calibration(scale, rng=rng if varied else None)
     look, cameras = Look.draw(rng) if varied else Look(), calibration.cameras
@@ -141,7 +141,7 @@ def scan_on_turntable(
     """
     from phytoscan.core.patterns.named import pattern_sequence
     from phytoscan.reconstruction.turntable import Stop, reconstruct_turntable
-    from phytoscan.simulation.projector_light import Optics
+    from phytoscan.simulation.rendering.projector_light import Optics
     from phytoscan.simulation.structured_light import Stage
     from phytoscan.simulation.turntable_rig import true_table_pose, turntable_calibration
 

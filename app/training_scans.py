@@ -17,12 +17,12 @@ from phytoscan.reconstruction.booth_settings import BoothSettings
 from phytoscan.reconstruction.turntable import TurntableSettings
 from phytoscan.segmentation.voxels import seen_colours
 from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth, render_silhouettes
-from phytoscan.simulation.look import Look
 from phytoscan.simulation.plant import Plant
-from phytoscan.simulation.pots import SOIL, STICK
+from phytoscan.simulation.plants.pots import SOIL, STICK
+from phytoscan.simulation.plants.tomato_truth import label_hull
+from phytoscan.simulation.rendering.look import Look
 from phytoscan.simulation.rice import PANICLE, STEM, grow_rice
 from phytoscan.simulation.tomato import grow_tomato
-from phytoscan.simulation.tomato_truth import label_hull
 
 _STREAM = 2**40
 

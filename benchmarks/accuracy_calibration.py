@@ -40,7 +40,7 @@ from phytoscan.calibration.plant_check import check_silhouettes
 from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import invert, rigid, transform_points
 from phytoscan.simulation.booth import booth_calibration
-from phytoscan.simulation.look import Look
+from phytoscan.simulation.rendering.look import Look
 from phytoscan.simulation.structured_light import Stage
 from phytoscan.simulation.turntable_rig import sphere
 

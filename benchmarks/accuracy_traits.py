@@ -16,9 +16,9 @@ from phytoscan.app.simulated_scans import ScannedPlant, scan_plant
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.geometry import unit
 from phytoscan.simulation.booth import BOUNDS
-from phytoscan.simulation.curves import point_at
 from phytoscan.simulation.mesh import sample_surface
 from phytoscan.simulation.plant import Plant
+from phytoscan.simulation.plants.curves import point_at
 from phytoscan.traits.architecture import Architecture, find_architecture
 from phytoscan.traits.comparison import MATCH, compare_traits, match_ranks
 from phytoscan.traits.leaf_area import hull_factor, hull_features

@@ -12,7 +12,7 @@ from phytoscan.calibration.detection import Detection
 from phytoscan.calibration.guidance import DEPTHS, LEANS, PLACES, Advice
 from phytoscan.calibration.printing import board_picture
 from phytoscan.core.geometry import invert, rigid, rotation_about, transform_points
-from phytoscan.simulation.boards import render_board
+from phytoscan.simulation.rendering.boards import render_board
 
 BOOTH_BOARD = parse_board("charuco:8x11:33")
 POT = (200.0, 200.0, 0.0)

@@ -5,14 +5,14 @@ from phytoscan.core.exports import lazy_exports
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
-        "boards": ["render_board"],
+        "rendering.boards": ["render_board"],
         "booth": ["booth_calibration", "render_booth", "render_silhouettes"],
-        "look": ["Look"],
+        "rendering.look": ["Look"],
         "mesh": ["Mesh", "ellipsoid", "merge", "sample_surface", "tube", "with_true_labels"],
         "tomato": ["grow_tomato"],
-        "tomato_truth": ["label_hull"],
+        "plants.tomato_truth": ["label_hull"],
         "plant": ["Plant", "TrueSkeleton", "TrueTrait"],
-        "projector_light": ["Optics", "TracedView"],
+        "rendering.projector_light": ["Optics", "TracedView"],
         "rice": ["Panicle", "grow_rice"],
         "structured_light": ["Stage", "trace_board"],
         "turntable_rig": ["turntable_calibration"],

@@ -9,9 +9,9 @@ from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import look_at, unit
 from phytoscan.core.threads import parallel_map
-from phytoscan.simulation.look import Look
 from phytoscan.simulation.mesh import Mesh
-from phytoscan.simulation.raster import cover, paint, to_screen
+from phytoscan.simulation.rendering.look import Look
+from phytoscan.simulation.rendering.raster import cover, paint, to_screen
 
 SIZE = (1080, 1920)
 BOUNDS = ((0.0, 0.0, 0.0), (400.0, 400.0, 700.0))

@@ -6,9 +6,9 @@ import numpy as np
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import unit
-from phytoscan.simulation.curves import arc_lengths, point_at
 from phytoscan.simulation.mesh import Mesh, ellipsoid, merge, tube
 from phytoscan.simulation.plant import Axis, Plant, TrueSkeleton, TrueTrait
+from phytoscan.simulation.plants.curves import arc_lengths, point_at
 
 PANICLE, STEM = 0, 1
 TALLEST = 222.0  # mm above the table, which the nominal rig still sees

@@ -12,9 +12,9 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import transform_points
-from phytoscan.simulation.lens import image_points, pixel_rays
 from phytoscan.simulation.mesh import Mesh, merge, sample_surface, sheets
-from phytoscan.simulation.projector_light import Optics, Samples, TracedView
+from phytoscan.simulation.rendering.lens import image_points, pixel_rays
+from phytoscan.simulation.rendering.projector_light import Optics, Samples, TracedView
 from phytoscan.simulation.turntable_rig import cylinder, true_table_pose
 
 _LATTICE_STEPS = {1: 0, 5: 2, 13: 5}  # Fibonacci lattices, which spread rays evenly along both sides of a pixel

@@ -7,13 +7,13 @@ from scipy.ndimage import gaussian_filter1d
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import unit
-from phytoscan.simulation.cultivars import Form, draw_form
-from phytoscan.simulation.curves import arc_lengths
-from phytoscan.simulation.leaves import STEMWORK, Grower, Organ
 from phytoscan.simulation.mesh import merge, tube
 from phytoscan.simulation.plant import Axis, Plant, TrueSkeleton
-from phytoscan.simulation.pots import Pot, Stick
-from phytoscan.simulation.tomato_truth import tomato_traits
+from phytoscan.simulation.plants.cultivars import Form, draw_form
+from phytoscan.simulation.plants.curves import arc_lengths
+from phytoscan.simulation.plants.leaves import STEMWORK, Grower, Organ
+from phytoscan.simulation.plants.pots import Pot, Stick
+from phytoscan.simulation.plants.tomato_truth import tomato_traits
 
 HEIGHTS = (20.0, 1000.0)
 GOLDEN_ANGLE = 137.5

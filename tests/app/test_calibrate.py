@@ -24,7 +24,7 @@ from phytoscan.core.formats.cameras.opencv import read_opencv_pair
 from phytoscan.core.formats.images import read_image, write_image
 from phytoscan.core.geometry import invert, rigid, transform_points
 from phytoscan.simulation.booth import booth_calibration
-from phytoscan.simulation.look import Look
+from phytoscan.simulation.rendering.look import Look
 from phytoscan.simulation.turntable_rig import sphere, turntable_calibration
 
 BOARD, SMALL_BOARD = "charuco:6x8:48", "charuco:7x6:26"

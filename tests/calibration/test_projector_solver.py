@@ -14,7 +14,7 @@ from phytoscan.calibration.response import response_from_ramp
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about, transform_points
 from phytoscan.core.patterns.named import pattern_sequence
-from phytoscan.simulation.projector_light import Optics
+from phytoscan.simulation.rendering.projector_light import Optics
 from phytoscan.simulation.structured_light import trace_board
 from phytoscan.simulation.turntable_rig import turntable_calibration
 from tests.calibration.test_booth_solver import says

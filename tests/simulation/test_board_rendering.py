@@ -6,9 +6,9 @@ import pytest
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, rigid, rotation_about
-from phytoscan.simulation.boards import BACK, render_board
 from phytoscan.simulation.booth import booth_calibration
-from phytoscan.simulation.look import Look
+from phytoscan.simulation.rendering.boards import BACK, render_board
+from phytoscan.simulation.rendering.look import Look
 
 FLAT = Look(unevenness=0, vignetting=0, seams=False)
 SQUARE = 30.0

@@ -8,9 +8,9 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.formats.cameras.dispatch import read_cameras
 from phytoscan.core.formats.images import read_image
 from phytoscan.simulation.booth import RING_RADIUS, booth_calibration, render_booth, render_silhouettes
-from phytoscan.simulation.leaves import OTHER
-from phytoscan.simulation.look import Look
 from phytoscan.simulation.mesh import Mesh, ellipsoid, merge
+from phytoscan.simulation.plants.leaves import OTHER
+from phytoscan.simulation.rendering.look import Look
 from phytoscan.simulation.tomato import grow_tomato
 
 SMALL = booth_calibration(0.15).cameras

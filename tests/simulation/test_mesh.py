@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.geometry import rotation_about
-from phytoscan.simulation.curves import arc_lengths, arch
 from phytoscan.simulation.mesh import ellipsoid, merge, nearest_faces, sample_surface, tube, with_true_labels
 from phytoscan.simulation.plant import Axis, TrueSkeleton
+from phytoscan.simulation.plants.curves import arc_lengths, arch
 
 GREY = (0.5, 0.5, 0.5)
 seeds = st.integers(0, 10_000)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from phytoscan.core.errors import InputError
-from phytoscan.simulation.lens import image_points
+from phytoscan.simulation.rendering.lens import image_points
 from phytoscan.simulation.rice import CULTIVARS, PANICLE, STEM, grow_rice
 from phytoscan.simulation.turntable_rig import true_table_pose, turntable_calibration
 

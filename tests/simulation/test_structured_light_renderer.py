@@ -7,9 +7,9 @@ import pytest
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about
-from phytoscan.simulation.lens import image_points, pixel_rays
 from phytoscan.simulation.mesh import merge
-from phytoscan.simulation.projector_light import Optics
+from phytoscan.simulation.rendering.lens import image_points, pixel_rays
+from phytoscan.simulation.rendering.projector_light import Optics
 from phytoscan.simulation.structured_light import Stage, trace_board
 from phytoscan.simulation.turntable_rig import plane, sphere, true_table_pose, turntable_calibration
 

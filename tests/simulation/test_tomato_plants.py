@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.simulation.cultivars import CULTIVARS
-from phytoscan.simulation.leaves import OTHER, STEMWORK, Organ
 from phytoscan.simulation.mesh import merge, sheets, tube
 from phytoscan.simulation.plant import Axis
-from phytoscan.simulation.pots import SOIL, STICK
+from phytoscan.simulation.plants.cultivars import CULTIVARS
+from phytoscan.simulation.plants.leaves import OTHER, STEMWORK, Organ
+from phytoscan.simulation.plants.pots import SOIL, STICK
+from phytoscan.simulation.plants.tomato_truth import label_hull, tomato_traits
 from phytoscan.simulation.tomato import grow_tomato
-from phytoscan.simulation.tomato_truth import label_hull, tomato_traits
 
 GREEN = (0.2, 0.4, 0.2)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from phytoscan.simulation.curves import Curve
+from phytoscan.simulation.plants.curves import Curve
 
 ACROSS = np.array([1, 0.55, 0.07, 0, -0.07, -0.55, -1])
 

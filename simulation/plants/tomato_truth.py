@@ -9,12 +9,12 @@ from scipy.spatial.distance import pdist
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.geometry import unit
-from phytoscan.simulation.curves import arc_lengths, point_at
-from phytoscan.simulation.leaves import OTHER, STEMWORK, Organ
 from phytoscan.simulation.mesh import Mesh, nearest_faces
 from phytoscan.simulation.plant import Axis, TrueTrait
-from phytoscan.simulation.pots import SOIL, STICK
-from phytoscan.simulation.raster import top_view_area
+from phytoscan.simulation.plants.curves import arc_lengths, point_at
+from phytoscan.simulation.plants.leaves import OTHER, STEMWORK, Organ
+from phytoscan.simulation.plants.pots import SOIL, STICK
+from phytoscan.simulation.rendering.raster import top_view_area
 
 PETIOLE_CHORD = 30.0
 STEM_CHORD = 30.0

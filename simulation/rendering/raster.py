@@ -5,8 +5,8 @@ import numpy as np
 from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import transform_points
 from phytoscan.core.jit import kernel
-from phytoscan.simulation.lens import image_points
 from phytoscan.simulation.mesh import Mesh
+from phytoscan.simulation.rendering.lens import image_points
 
 
 def to_screen(camera: Camera, points: np.ndarray) -> np.ndarray:

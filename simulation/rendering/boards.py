@@ -12,7 +12,7 @@ import numpy as np
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.jit import kernel
-from phytoscan.simulation.look import Look
+from phytoscan.simulation.rendering.look import Look
 
 # Brightness as a share of the walls'.
 INK, PAPER, BACK = 0.09, 0.88, 0.7

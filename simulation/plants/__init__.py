@@ -1,0 +1,1 @@
+"""The parts that simulated plants are built from."""

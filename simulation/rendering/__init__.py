@@ -1,0 +1,1 @@
+"""Lenses, light and rasterising: how the simulated cameras see."""
