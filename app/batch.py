@@ -17,7 +17,7 @@ from phytoscan.app.results import REPORT, Ledger, Result, remove_leftovers, writ
 from phytoscan.app.workers import Workers
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
-from phytoscan.reconstruction.booth_settings import BoothSettings
+from phytoscan.reconstruction.carving.settings import BoothSettings
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from phytoscan.core.cloud import CLASSES
 from phytoscan.core.errors import InputError, PhytoscanError, describe
 from phytoscan.core.formats.files import PathLike, list_files, natural_key, safe_name
 from phytoscan.core.formats.images import IMAGE_SUFFIXES
-from phytoscan.reconstruction.booth_settings import BoothSettings
+from phytoscan.reconstruction.carving.settings import BoothSettings
 
 USUAL_KIND = {"booth": "tomato", "turntable": "rice"}
 

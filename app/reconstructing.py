@@ -18,10 +18,10 @@ from phytoscan.core.formats.files import PathLike, write_json
 from phytoscan.core.formats.images import read_image
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.booth_settings import BoothSettings
+from phytoscan.reconstruction.carving.settings import BoothSettings
 
 if TYPE_CHECKING:
-    from phytoscan.reconstruction.booth import BoothReconstruction
+    from phytoscan.reconstruction.carving.reconstruct import BoothReconstruction
 
 OnView = Callable[[str, np.ndarray | None, np.ndarray], None]
 
@@ -37,7 +37,7 @@ class BoothFrames:
 
     def silhouettes(self, thresholds: Sequence[int] | None = None) -> list[np.ndarray]:
         """One (h, w) bool silhouette a camera."""
-        from phytoscan.reconstruction.silhouettes import find_silhouettes
+        from phytoscan.reconstruction.carving.silhouettes import find_silhouettes
 
         return find_silhouettes(self.cameras, self.images, self.masks, self.backgrounds, thresholds)
 
@@ -82,7 +82,7 @@ def _carve_capture(
     with watch("read"), ThreadPoolExecutor(1) as reader:
         # Decoding releases the GIL, so it runs while Numba loads.
         loading = reader.submit(load_booth, capture, calibration)
-        from phytoscan.reconstruction.booth import choose_grid, reconstruct_booth
+        from phytoscan.reconstruction.carving.reconstruct import choose_grid, reconstruct_booth
 
         choose_grid(_booth_cameras(capture, calibration), settings)
         frames = loading.result() if source is None else _stored_backgrounds(loading.result(), source)
@@ -112,7 +112,7 @@ def _check_outputs(output: PathLike | None, mesh: PathLike | None) -> None:
 
 
 def _write_mesh(path: PathLike, result: "BoothReconstruction") -> None:
-    from phytoscan.reconstruction.meshing import hull_mesh
+    from phytoscan.reconstruction.carving.mesh import hull_mesh
 
     vertices, faces, points = hull_mesh(result.hull)
     write_mesh(path, vertices, faces, None if result.cloud.colour is None else result.cloud.colour[points])

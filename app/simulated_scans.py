@@ -14,12 +14,12 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.geometry import rigid, rotation_about
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.booth_settings import BoothSettings
+from phytoscan.reconstruction.carving.settings import BoothSettings
 from phytoscan.simulation.mesh import with_true_labels
 from phytoscan.simulation.plant import Plant
 
 if TYPE_CHECKING:
-    from phytoscan.reconstruction.turntable_settings import TurntableSettings
+    from phytoscan.reconstruction.structured_light.settings import TurntableSettings
 
 STOPS = 15
 SCALES = (0.05, 3.0)
@@ -91,7 +91,7 @@ def scan_in_booth(
     capture: PathLike | None = None,
 ) -> Cloud:
     """The carved cloud of a tomato, with its true labels. The arguments are those of `scan_plant`."""
-    from phytoscan.reconstruction.booth import reconstruct_booth
+    from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
     from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth
     from phytoscan.simulation.plants.tomato_truth import label_hull
     from phytoscan.simulation.rendering.look import Look
@@ -140,7 +140,7 @@ def scan_on_turntable(
     unknown to the reconstruction.
     """
     from phytoscan.core.patterns.named import pattern_sequence
-    from phytoscan.reconstruction.turntable import Stop, reconstruct_turntable
+    from phytoscan.reconstruction.structured_light.reconstruct import Stop, reconstruct_turntable
     from phytoscan.simulation.rendering.projector_light import Optics
     from phytoscan.simulation.structured_light import Stage
     from phytoscan.simulation.turntable_rig import true_table_pose, turntable_calibration

@@ -16,8 +16,8 @@ from phytoscan.core.formats.images import as_grey
 from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.settings import validate
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.partial_clouds import stitch_clouds
-from phytoscan.reconstruction.turntable import Stop, TurntableSettings, reconstruct_turntable
+from phytoscan.reconstruction.structured_light.partial_clouds import stitch_clouds
+from phytoscan.reconstruction.structured_light.reconstruct import Stop, TurntableSettings, reconstruct_turntable
 
 
 def reconstruct_scan(

@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 from phytoscan.app.simulated_scans import scan_on_turntable
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.geometry import rigid, rotation_about
-from phytoscan.reconstruction.booth import reconstruct_booth
-from phytoscan.reconstruction.booth_settings import BoothSettings
-from phytoscan.reconstruction.turntable import TurntableSettings
+from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
+from phytoscan.reconstruction.carving.settings import BoothSettings
+from phytoscan.reconstruction.structured_light.reconstruct import TurntableSettings
 from phytoscan.segmentation.voxels import seen_colours
 from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth, render_silhouettes
 from phytoscan.simulation.plant import Plant

@@ -16,9 +16,9 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.formats.files import list_files, read_json
 from phytoscan.core.formats.images import read_image
 from phytoscan.core.geometry import look_at
-from phytoscan.reconstruction.booth import reconstruct_booth
-from phytoscan.reconstruction.booth_settings import BoothSettings
-from phytoscan.reconstruction.silhouettes import silhouette
+from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
+from phytoscan.reconstruction.carving.settings import BoothSettings
+from phytoscan.reconstruction.carving.silhouettes import silhouette
 from phytoscan.simulation.booth import booth_calibration
 
 SIDE_VIEWS = 12

@@ -21,8 +21,8 @@ from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
 from phytoscan.core.geometry import invert, rigid, rotation_angle, transform_points
 from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.core.units import upright
-from phytoscan.reconstruction.decoding import texture
-from phytoscan.reconstruction.turntable import Stop, reconstruct_turntable
+from phytoscan.reconstruction.structured_light.decoding.stack import texture
+from phytoscan.reconstruction.structured_light.reconstruct import Stop, reconstruct_turntable
 from phytoscan.simulation.rice import CULTIVARS, grow_rice
 from phytoscan.simulation.structured_light import Stage
 from phytoscan.simulation.turntable_rig import sphere

@@ -13,11 +13,11 @@ from benchmarks.timing import best_of, measure_command, print_table
 from phytoscan.app.reconstructing import load_booth
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import MissingDependencyError, import_open3d
-from phytoscan.reconstruction.booth import choose_grid, reconstruct_booth
-from phytoscan.reconstruction.booth_settings import BoothSettings
-from phytoscan.reconstruction.careful import carve_carefully
-from phytoscan.reconstruction.carving import carve
-from phytoscan.reconstruction.volume import Grid
+from phytoscan.reconstruction.carving.carver import carve
+from phytoscan.reconstruction.carving.reconstruct import choose_grid, reconstruct_booth
+from phytoscan.reconstruction.carving.repair.robust_carve import carve_carefully
+from phytoscan.reconstruction.carving.settings import BoothSettings
+from phytoscan.reconstruction.carving.volume import Grid
 
 
 def open3d_seconds(scene: Scene, voxel: float) -> tuple[float, float]:

@@ -20,7 +20,7 @@ from benchmarks.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table
 from benchmarks.turntable_scenes import save_scan, simulate_scan, tilted_rig
 from phytoscan.core.patterns.named import pattern_sequence
-from phytoscan.reconstruction.decoding import decode
+from phytoscan.reconstruction.structured_light.decoding.stack import decode
 from phytoscan.simulation.rice import grow_rice
 from phytoscan.simulation.turntable_rig import sphere
 

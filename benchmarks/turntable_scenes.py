@@ -11,7 +11,7 @@ from phytoscan.core.capture import CaptureWriter
 from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.turntable import Stop, TurntableSettings, reconstruct_turntable
+from phytoscan.reconstruction.structured_light.reconstruct import Stop, TurntableSettings, reconstruct_turntable
 from phytoscan.simulation.rendering.projector_light import Optics
 from phytoscan.simulation.structured_light import Stage
 from phytoscan.simulation.turntable_rig import turntable_calibration

@@ -14,10 +14,10 @@ from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, rigid, transform_points, unit
-from phytoscan.reconstruction.careful import carve_carefully
-from phytoscan.reconstruction.poses import refine_poses
-from phytoscan.reconstruction.surface import surface_points
-from phytoscan.reconstruction.volume import find_stage
+from phytoscan.reconstruction.carving.repair.poses import refine_poses
+from phytoscan.reconstruction.carving.repair.robust_carve import carve_carefully
+from phytoscan.reconstruction.carving.surface import surface_points
+from phytoscan.reconstruction.carving.volume import find_stage
 
 # A sound calibration of a real booth leaves a camera up to 2.5 px and 0.06 degrees of roll from its silhouettes.
 TOLERANCE_PX = 4.0

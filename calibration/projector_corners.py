@@ -12,7 +12,7 @@ from phytoscan.calibration.subpixel import local_homographies, pixel_offsets
 from phytoscan.core.errors import InputError
 from phytoscan.core.patterns.check import Frames, find_bad_frame, full_scale
 from phytoscan.core.patterns.sequence import PatternSequence
-from phytoscan.reconstruction.decoding import Decoded, DecodeSettings, as_stack, decode, texture
+from phytoscan.reconstruction.structured_light.decoding.stack import Decoded, DecodeSettings, as_stack, decode, texture
 
 _REACH = 1.0  # Squares on each side of a corner whose pixels count.
 _SAMPLES = 41

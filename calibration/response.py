@@ -8,7 +8,7 @@ import numpy as np
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.images import as_grey
 from phytoscan.core.patterns.sequence import PatternSequence
-from phytoscan.reconstruction.decoding import Decoded
+from phytoscan.reconstruction.structured_light.decoding.stack import Decoded
 
 LEVELS = 33
 _MIN_PERIOD = 100.0  # Projector pixels. Blur flattens narrower fringes.

@@ -10,10 +10,10 @@ from benchmarks.booth_data import maize_plants
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid
-from phytoscan.reconstruction import recovery
-from phytoscan.reconstruction.booth import reconstruct_booth
-from phytoscan.reconstruction.booth_settings import BoothSettings
-from phytoscan.reconstruction.poses import refine_poses
+from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
+from phytoscan.reconstruction.carving.repair import thin_parts as recovery
+from phytoscan.reconstruction.carving.repair.poses import refine_poses
+from phytoscan.reconstruction.carving.settings import BoothSettings
 from tests.reconstruction.booth_scenes import (
     BOUNDS,
     bead_plant,

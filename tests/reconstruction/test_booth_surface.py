@@ -7,11 +7,11 @@ from scipy import ndimage
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import unit
-from phytoscan.reconstruction.hull import Hull
-from phytoscan.reconstruction.meshing import hull_mesh
-from phytoscan.reconstruction.surface import surface_points
-from phytoscan.reconstruction.visibility import sample_views
-from phytoscan.reconstruction.volume import Grid
+from phytoscan.reconstruction.carving.hull import Hull
+from phytoscan.reconstruction.carving.mesh import hull_mesh
+from phytoscan.reconstruction.carving.surface import surface_points
+from phytoscan.reconstruction.carving.volume import Grid
+from phytoscan.reconstruction.views.visibility import sample_views
 from tests.reconstruction.booth_scenes import camera_at, draw, photograph, ring
 
 

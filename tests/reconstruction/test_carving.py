@@ -10,11 +10,11 @@ from scipy import ndimage
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import look_at
-from phytoscan.reconstruction import carving
-from phytoscan.reconstruction.carving import carve
-from phytoscan.reconstruction.hull import Hull
-from phytoscan.reconstruction.masks import grow_masks, pack_masks, pick_pixels
-from phytoscan.reconstruction.volume import Grid, find_stage
+from phytoscan.reconstruction.carving import carver as carving
+from phytoscan.reconstruction.carving.carver import carve
+from phytoscan.reconstruction.carving.hull import Hull
+from phytoscan.reconstruction.carving.packed_masks import grow_masks, pack_masks, pick_pixels
+from phytoscan.reconstruction.carving.volume import Grid, find_stage
 from tests.reconstruction.booth_scenes import BOUNDS, bead_plant, camera_at, draw_all, ring
 
 seeds = st.integers(0, 10**6)

@@ -9,8 +9,8 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import look_at
 from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.core.patterns.sequence import Flat, Gray, PatternSequence, Phase
-from phytoscan.reconstruction.decoding import Decoded, decode
-from phytoscan.reconstruction.triangulation import Triangulator
+from phytoscan.reconstruction.structured_light.decoding.stack import Decoded, decode
+from phytoscan.reconstruction.structured_light.depth.triangulation import Triangulator
 from tests.pattern_stacks import SIZE, photograph, true_coordinates
 
 COLUMNS, ROWS = true_coordinates()

@@ -1,0 +1,1 @@
+"""What keeps a carve right when poses and silhouettes are slightly wrong."""

@@ -1,0 +1,186 @@
+"""How well a hull explains its silhouettes, and which view is to blame where it does not.
+
+Every silhouette pixel shows some part of the plant, so the ray through it must meet the hull. For a ray that does not,
+the place on it that the fewest views reject tells why.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from phytoscan.core.camera import Camera
+from phytoscan.core.threads import parallel_map
+from phytoscan.reconstruction.carving.hull import Hull
+from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_pixels, pixel_at
+from phytoscan.reconstruction.carving.volume import Stage, clip_rays
+from phytoscan.reconstruction.views.lean import lean
+from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, project
+
+MET, NARROWLY_MISSED, BLOCKED, UNEXPLAINED, ELSEWHERE = range(5)
+
+_RAYS = 4000
+_SLACK = 0.008  # Of the frame's diagonal: what sway and a slightly wrong pose account for.
+_STEPS = 768
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """What became of the rays through each view's silhouette.
+
+    `outcomes` (V, 5) is the share of each view's rays that met the hull, narrowly missed it, were blocked by a few
+    views, have no explanation, or end on something outside the volume. `blame` (V, V) is the share of view i's rays
+    that view j blocked, and `dissent` (V, V) the share that view j alone rejected, however narrowly.
+    """
+
+    outcomes: np.ndarray
+    blame: np.ndarray
+    dissent: np.ndarray
+
+    @property
+    def explained(self) -> float:
+        """The share of the silhouettes that the hull explains or nearly explains, or that lies outside the volume."""
+        return float(self.outcomes[:, [MET, NARROWLY_MISSED, ELSEWHERE]].sum() / max(self.outcomes.sum(), 1e-9))
+
+    @property
+    def missed(self) -> float:
+        """The share of the plant, as pictured, that the hull lacks although the views nearly agree on it."""
+        met, missed = self.outcomes[:, [MET, NARROWLY_MISSED]].T
+        # Clutter beside the plant looks like a miss too, but only in some views.
+        shares = (missed / np.maximum(met + missed, 1e-9))[met + missed > 0]
+        return float(np.median(shares)) if len(shares) else 0.0
+
+    @property
+    def blocking(self) -> np.ndarray:
+        """(V,) the share of the plant, as the other views picture it, that each view flatly denies."""
+        traced = self.outcomes[:, [MET, NARROWLY_MISSED, BLOCKED]].sum(axis=1)
+        # Where little can be traced at all there is no plant to deny, only clutter.
+        return self.blame.sum(axis=0) / np.maximum(traced.sum() - traced, max(0.3 * self.outcomes.sum(), 1e-9))
+
+    @property
+    def dissenting(self) -> np.ndarray:
+        """(V,) the share of the other views' silhouettes that each view alone keeps out of the hull."""
+        return self.dissent.sum(axis=0) / (len(self.dissent) - 1)
+
+    @property
+    def unsupported(self) -> np.ndarray:
+        """(V,) the share of each view's silhouette that the other views flatly deny."""
+        return self.outcomes[:, [BLOCKED, UNEXPLAINED]].sum(axis=1)
+
+
+@lean
+def _meets(directory: np.ndarray, rows: np.ndarray, ray: np.ndarray) -> bool:
+    """Whether a ray (start, unit direction, length; in voxels, within the grid) passes through an occupied voxel."""
+    along = 0.0
+    while along < ray[6]:
+        x, y, z = int(ray[0] + along * ray[3]), int(ray[1] + along * ray[4]), int(ray[2] + along * ray[5])
+        chunk = directory[np.uint64((x >> 4) + 1), np.uint64((y >> 4) + 1), np.uint64((z >> 4) + 1)]
+        if chunk and rows[chunk - 1, z & 15, y & 15] >> (x & 15) & 1:
+            return True
+        along += 0.35
+        if not chunk:
+            leap = np.inf
+            for axis in range(3):
+                within = (ray[axis] + (along - 0.35) * ray[3 + axis]) % 16
+                leap = min(leap, (16 - within if ray[3 + axis] > 0 else within + 1e-9) / abs(ray[3 + axis]))
+            along += max(0.0, leap - 0.3)
+    return False
+
+
+@lean
+def _vote(table: np.ndarray, masks: Masks, ray: np.ndarray, seeing: np.ndarray, against: np.ndarray) -> None:
+    """At each step of a ray (start, step), count the views that see it and those that reject it."""
+    x, y, z, dx, dy, dz = ray[0], ray[1], ray[2], ray[3], ray[4], ray[5]
+    seeing[:], against[:] = 0, 0
+    for view in range(len(table)):
+        lens, start, stride = lens_of(table, view), masks.layout[view, 0], masks.layout[view, 1]
+        for first in range(0, _STEPS, 64):
+            framed = plant = 0
+            for i in range(64):
+                u, v, _, seen = project(lens, x + (first + i) * dx, y + (first + i) * dy, z + (first + i) * dz)
+                plant |= int(np.int64(pixel_at(masks.bits, start, stride, u if seen else 0.0, v if seen else 0.0))) << i
+                framed |= (1 if seen else 0) << i
+            for i in range(64):
+                seeing[np.uint64(first + i)] += framed >> i & 1
+                against[np.uint64(first + i)] += (framed & ~plant) >> i & 1
+
+
+@lean
+def _judge(
+    table: np.ndarray,
+    masks: Masks,
+    directory: np.ndarray,
+    rows: np.ndarray,
+    in_grid: np.ndarray,
+    in_stage: np.ndarray,
+    quorum: int,
+    work: np.ndarray,
+    outcomes: np.ndarray,
+    blame: np.ndarray,
+) -> None:
+    seeing, against = work[0], work[1]
+    for n in range(len(in_grid)):
+        # So many misses tell the story well enough, and they are what takes the time.
+        if n - outcomes[MET] - outcomes[ELSEWHERE] >= max(16, len(in_grid) // 6):
+            break
+        if _meets(directory, rows, in_grid[n]):
+            outcomes[MET] += 1
+            continue
+        ray = in_stage[n]
+        _vote(table, masks, ray, seeing, against)
+        best, elsewhere = -1, False
+        for step in range(_STEPS):
+            if seeing[step] >= quorum and ray[6] <= step <= ray[7]:
+                best = step if best < 0 or against[step] * seeing[best] < against[best] * seeing[step] else best
+            elif against[step] == 0 and 3 * seeing[step] >= 2 * quorum:
+                elsewhere = True
+        if elsewhere or best < 0:
+            outcomes[ELSEWHERE] += 1
+            continue
+        blockers = 0
+        for view in range(len(table)):
+            lens = lens_of(table, view)
+            u, v, _, seen = project(lens, ray[0] + best * ray[3], ray[1] + best * ray[4], ray[2] + best * ray[5])
+            if seen and not any_near(masks, view, lens, u, v, _SLACK * np.hypot(lens.width, lens.height)):
+                work[2, blockers] = view
+                blockers += 1
+            if seen and against[best] == 1:
+                blame[1, view] += 1 - pixel_at(masks.bits, masks.layout[view, 0], masks.layout[view, 1], u, v)
+        if blockers == 0:
+            outcomes[NARROWLY_MISSED] += 1
+        elif blockers <= max(1, seeing[best] // 3):
+            outcomes[BLOCKED] += 1
+            for view in work[2, :blockers]:
+                blame[0, view] += 1
+        else:
+            outcomes[UNEXPLAINED] += 1
+
+
+def measure_agreement(cameras: Sequence[Camera], masks: Masks, hull: Hull, stage: Stage) -> Agreement:
+    """Follow a sample of each silhouette's rays into the hull that was carved from them."""
+    views, grid, table, directory = len(cameras), hull.grid, lens_table(cameras), hull.directory
+    outcomes, blame = np.zeros((views, 5), np.int64), np.zeros((views, 2, views), np.int64)
+
+    def judge(view: int) -> None:
+        pixels = pick_pixels(masks.words(view), max(32, _RAYS // views))
+        # In this order, any first few rays are spread over the whole silhouette.
+        pixels = pixels[np.argsort(np.arange(len(pixels)) * 0.7548776662 % 1)]
+        eye, directions = cameras[view].centre, cameras[view].rays(pixels)
+        enter, leave = clip_rays(eye, directions, grid.bounds)
+        starts = (eye + enter[:, None] * directions - grid.lower) / grid.voxel
+        in_grid = np.column_stack([starts, directions, (leave - enter) / grid.voxel])
+        near, far = clip_rays(eye, directions, stage.bounds)
+        step = np.maximum(far - near, 1e-6) / _STEPS
+        steps = [
+            eye + near[:, None] * directions,
+            directions * step[:, None],
+            (enter - near) / step,
+            (leave - near) / step,
+        ]
+        work = np.empty((3, max(_STEPS, views)), np.int32)
+        rays = in_grid, np.column_stack(steps)
+        _judge(table, masks, directory, hull.rows, *rays, stage.quorum, work, outcomes[view], blame[view])
+
+    parallel_map(judge, range(views))
+    traced = np.maximum(outcomes.sum(axis=1, keepdims=True), 1)
+    return Agreement(outcomes / traced, blame[:, 0] / traced, blame[:, 1] / traced)

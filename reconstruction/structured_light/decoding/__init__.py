@@ -1,0 +1,1 @@
+"""From a stack of frames to the projector's coordinates at each pixel."""

@@ -1,0 +1,1 @@
+"""From the projector's coordinates to one stop's points."""

@@ -1,0 +1,1 @@
+"""From the points of several stops to one cloud."""

@@ -1,0 +1,1 @@
+"""What both methods need of a camera: projecting points, and finding which views see them."""
