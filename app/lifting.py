@@ -17,7 +17,7 @@ from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
 from phytoscan.core.formats.numbering import match_files
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.views.visibility import sample_views
-from phytoscan.traits.sampling import search_tree, spacing
+from phytoscan.traits.geometry.sampling import search_tree, spacing
 
 TOMATOWUR_CLASSES = "1=other,2=stemwork,3=stick,4=stemwork,255=unlabelled"
 

@@ -13,13 +13,13 @@ from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.tables import write_table
-from phytoscan.traits.architecture import Architecture, find_architecture
-from phytoscan.traits.panicle import Panicle, find_panicle
-from phytoscan.traits.rice import rice_traits
+from phytoscan.traits.geometry.sampling import span
+from phytoscan.traits.geometry.skeleton import Skeleton
+from phytoscan.traits.panicles.measure import rice_traits
+from phytoscan.traits.panicles.organs import Panicle, find_panicle
 from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.sampling import span
-from phytoscan.traits.skeleton import Skeleton
-from phytoscan.traits.tomato import tomato_traits
+from phytoscan.traits.shoots.measure import tomato_traits
+from phytoscan.traits.shoots.organs import Architecture, find_architecture
 
 log = logging.getLogger(__name__)
 

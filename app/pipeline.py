@@ -22,8 +22,8 @@ from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.formats.files import read_json, write_json
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.segmentation.model import Model
-from phytoscan.traits.architecture import Architecture
 from phytoscan.traits.rows import TraitRow
+from phytoscan.traits.shoots.organs import Architecture
 
 SUMMARY = "cloud.json"
 # A pot with a stick, or a bare holder, still gives a cloud. It holds a plant if it has leaves or grain.

@@ -76,7 +76,7 @@ def segment(
 def _leaf_ranks(cloud: Cloud, classes: tuple[str, ...]) -> np.ndarray:
     """(N,) each point's leaf. All are -1, unknown, where the classes are not a tomato's or no stem is found."""
     if classes == TOMATO_CLASSES:
-        from phytoscan.traits.architecture import find_architecture
+        from phytoscan.traits.shoots.organs import find_architecture
 
         try:
             return find_architecture(cloud.xyz, np.asarray(cloud.label)).instance

@@ -15,8 +15,8 @@ from phytoscan.core.formats.clouds.dispatch import write_cloud, write_mesh
 from phytoscan.core.formats.files import FORMAT, PathLike, list_files, read_text, write_text
 from phytoscan.core.formats.tables import read_table, write_table
 from phytoscan.simulation.plant import Plant
+from phytoscan.traits.geometry.skeleton import Skeleton
 from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.skeleton import Skeleton
 
 __all__ = ["ScannedPlant", "scan_plant", "simulate", "true_rows"]
 

@@ -11,13 +11,13 @@ from matplotlib.patheffects import withStroke
 from phytoscan.app.pictures import PAPER, Viewpoint, draw_points, point_colours
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.formats.files import PathLike, atomic_path
-from phytoscan.traits.architecture import Architecture
 from phytoscan.traits.comparison import Score
-from phytoscan.traits.extents import widest
-from phytoscan.traits.panicle import Panicle
-from phytoscan.traits.rice import widest_grains
+from phytoscan.traits.geometry.extents import widest
+from phytoscan.traits.geometry.sampling import subsample
+from phytoscan.traits.panicles.measure import widest_grains
+from phytoscan.traits.panicles.organs import Panicle
 from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.sampling import subsample
+from phytoscan.traits.shoots.organs import Architecture
 
 if TYPE_CHECKING:
     from phytoscan.app.measuring import Measurement

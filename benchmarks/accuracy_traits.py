@@ -19,11 +19,11 @@ from phytoscan.simulation.booth import BOUNDS
 from phytoscan.simulation.mesh import sample_surface
 from phytoscan.simulation.plant import Plant
 from phytoscan.simulation.plants.curves import point_at
-from phytoscan.traits.architecture import Architecture, find_architecture
 from phytoscan.traits.comparison import MATCH, compare_traits, match_ranks
-from phytoscan.traits.leaf_area import hull_factor, hull_features
+from phytoscan.traits.geometry.leaf_area import hull_factor, hull_features
 from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.tissue import FOLIAGE
+from phytoscan.traits.shoots.organs import Architecture, find_architecture
+from phytoscan.traits.shoots.tissue import FOLIAGE
 from tests.traits.real_plants import real_panicles, real_seedlings
 
 TEST_SEED, FIT_SEED = 9041, 600

@@ -52,7 +52,7 @@ def find_leaves(example: Example, classes: tuple[str, ...]) -> Leaves:
 
 
 def _from_cylinders(xyz: np.ndarray, label: np.ndarray) -> Leaves:
-    from phytoscan.traits.architecture import find_architecture
+    from phytoscan.traits.shoots.organs import find_architecture
 
     plant = find_architecture(xyz, label)
     base, axis = (np.reshape([getattr(leaf, name) for leaf in plant.leaves], (-1, 3)) for name in ("base", "axis"))

@@ -5,13 +5,13 @@ from phytoscan.core.exports import lazy_exports
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
-        "architecture": ["Architecture", "Leaf", "find_architecture"],
+        "shoots.organs": ["Architecture", "Leaf", "find_architecture"],
         "comparison": ["Score", "compare_traits"],
-        "curves": ["Centreline"],
-        "panicle": ["Panicle", "find_panicle"],
-        "rice": ["rice_traits"],
+        "geometry.curves": ["Centreline"],
+        "panicles.organs": ["Panicle", "find_panicle"],
+        "panicles.measure": ["rice_traits"],
         "rows": ["TraitRow"],
-        "skeleton": ["Skeleton"],
-        "tomato": ["tomato_traits"],
+        "geometry.skeleton": ["Skeleton"],
+        "shoots.measure": ["tomato_traits"],
     },
 )

@@ -7,7 +7,7 @@ from phytoscan.app.measuring import measure_cloud
 from phytoscan.core.cloud import Cloud
 from phytoscan.simulation.mesh import sample_surface
 from phytoscan.simulation.rice import grow_rice
-from phytoscan.traits.extents import enclosed_cells
+from phytoscan.traits.geometry.extents import enclosed_cells
 from tests.traits import built_plants as built
 from tests.traits.real_plants import real_panicles
 

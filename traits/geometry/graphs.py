@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.jit import kernel
-from phytoscan.traits.sampling import search_tree, thin
+from phytoscan.traits.geometry.sampling import search_tree, thin
 
 
 class Edges(NamedTuple):

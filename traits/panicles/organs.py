@@ -7,12 +7,12 @@ import numpy as np
 from phytoscan.core.cloud import RICE_CLASSES, UNLABELLED
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import unit
-from phytoscan.traits.culm import GRAIN_LENGTH, branch_feet, find_culm, find_neck, stem_diameter
-from phytoscan.traits.curves import Centreline, arc_lengths, points_at, smooth
-from phytoscan.traits.graphs import Edges, components, gap_edges, join, neighbour_edges
-from phytoscan.traits.paths import Paths, peak_regions, shortest_paths
-from phytoscan.traits.sampling import Cells, search_tree, spacing, span, thin
-from phytoscan.traits.skeleton import Skeleton
+from phytoscan.traits.geometry.curves import Centreline, arc_lengths, points_at, smooth
+from phytoscan.traits.geometry.graphs import Edges, components, gap_edges, join, neighbour_edges
+from phytoscan.traits.geometry.paths import Paths, peak_regions, shortest_paths
+from phytoscan.traits.geometry.sampling import Cells, search_tree, spacing, span, thin
+from phytoscan.traits.geometry.skeleton import Skeleton
+from phytoscan.traits.panicles.culm import GRAIN_LENGTH, branch_feet, find_culm, find_neck, stem_diameter
 
 GRAIN, STEM = RICE_CLASSES.index("panicle"), RICE_CLASSES.index("stem")
 MIN_POINTS = 20

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.jit import kernel
-from phytoscan.traits.graphs import Edges
+from phytoscan.traits.geometry.graphs import Edges
 
 
 class Paths(NamedTuple):

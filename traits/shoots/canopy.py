@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from phytoscan.traits.curves import Centreline, smooth
-from phytoscan.traits.graphs import join
-from phytoscan.traits.paths import Paths, shortest_paths
-from phytoscan.traits.petioles import RING, Branch
-from phytoscan.traits.skeleton import Rings, Skeleton, find_rings
-from phytoscan.traits.tissue import Tissue
+from phytoscan.traits.geometry.curves import Centreline, smooth
+from phytoscan.traits.geometry.graphs import join
+from phytoscan.traits.geometry.paths import Paths, shortest_paths
+from phytoscan.traits.geometry.skeleton import Rings, Skeleton, find_rings
+from phytoscan.traits.shoots.petioles import RING, Branch
+from phytoscan.traits.shoots.tissue import Tissue
 
 _THROUGH_FOLIAGE, _THROUGH_AIR = 3.0, 6.0  # Cost of a mm, against one along stemwork.
 

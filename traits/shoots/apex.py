@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from phytoscan.core.geometry import unit
-from phytoscan.traits.curves import Centreline, angle_between
-from phytoscan.traits.cylinders import Cylinder, fit_cylinder
-from phytoscan.traits.paths import shortest_paths
-from phytoscan.traits.petioles import stem_clearance
-from phytoscan.traits.tissue import Tissue
+from phytoscan.traits.geometry.curves import Centreline, angle_between
+from phytoscan.traits.geometry.cylinders import Cylinder, fit_cylinder
+from phytoscan.traits.geometry.paths import shortest_paths
+from phytoscan.traits.shoots.petioles import stem_clearance
+from phytoscan.traits.shoots.tissue import Tissue
 
 
 def settle_apex(tissue: Tissue, stem: Centreline) -> Centreline:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.jit import kernel
-from phytoscan.traits.sampling import principal_axes, search_tree, subsample, thin
+from phytoscan.traits.geometry.sampling import principal_axes, search_tree, subsample, thin
 
 _SECTORS, _RINGS = 8, 4
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from phytoscan.core.cloud import TOMATO_CLASSES
-from phytoscan.traits.architecture import Architecture, Leaf
-from phytoscan.traits.curves import Centreline, angle_between
-from phytoscan.traits.extents import shadow_area, widest
-from phytoscan.traits.leaf_area import leaf_areas
-from phytoscan.traits.petioles import CHORD, stem_direction
+from phytoscan.traits.geometry.curves import Centreline, angle_between
+from phytoscan.traits.geometry.extents import shadow_area, widest
+from phytoscan.traits.geometry.leaf_area import leaf_areas
+from phytoscan.traits.geometry.sampling import lattice_pitch, spacing, subsample
 from phytoscan.traits.rows import Rows, TraitRow
-from phytoscan.traits.sampling import lattice_pitch, spacing, subsample
-from phytoscan.traits.tissue import FOLIAGE, STEMWORK
+from phytoscan.traits.shoots.organs import Architecture, Leaf
+from phytoscan.traits.shoots.petioles import CHORD, stem_direction
+from phytoscan.traits.shoots.tissue import FOLIAGE, STEMWORK
 
 # A hull's surface voxels have their centres 0.4 voxel inside it, and it is a polygon drawn round the stem.
 _INSET, _POLYGON = 0.8, 1.07

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from phytoscan.core.cloud import TOMATO_CLASSES
-from phytoscan.traits.graphs import Edges, components, gap_edges, join, neighbour_edges
-from phytoscan.traits.paths import peak_regions, shortest_paths
-from phytoscan.traits.sampling import lattice_pitch, search_tree, spacing, span, thin
+from phytoscan.traits.geometry.graphs import Edges, components, gap_edges, join, neighbour_edges
+from phytoscan.traits.geometry.paths import peak_regions, shortest_paths
+from phytoscan.traits.geometry.sampling import lattice_pitch, search_tree, spacing, span, thin
 
 STEMWORK, FOLIAGE = TOMATO_CLASSES.index("stemwork"), TOMATO_CLASSES.index("other")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from phytoscan.core.jit import kernel
 from phytoscan.core.threads import parallel_map
-from phytoscan.traits.sampling import principal_axes, scatter, search_tree, spacing, subsample
+from phytoscan.traits.geometry.sampling import principal_axes, scatter, search_tree, spacing, subsample
 
 _PATCH = 48  # Points in one patch of blade.
 _PROBES = 250  # Patches a leaf.

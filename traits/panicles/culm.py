@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from phytoscan.traits.curves import Centreline
-from phytoscan.traits.graphs import components, neighbour_edges
-from phytoscan.traits.sampling import spacing, span, thin
-from phytoscan.traits.stem import find_stem
+from phytoscan.traits.geometry.curves import Centreline
+from phytoscan.traits.geometry.graphs import components, neighbour_edges
+from phytoscan.traits.geometry.sampling import spacing, span, thin
+from phytoscan.traits.geometry.tubes import find_stem
 
 GRAIN_LENGTH = 7.0  # mm, roughly.
 _THICKEST = 4.0  # mm of radius. Anything thicker is the holder, which is labelled as stem too.

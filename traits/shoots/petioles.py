@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phytoscan.core.geometry import unit
-from phytoscan.traits.curves import Centreline, angle_between, arc_lengths, points_at
-from phytoscan.traits.cylinders import Cylinder, fit_cylinder
-from phytoscan.traits.graphs import components
-from phytoscan.traits.paths import shortest_paths
-from phytoscan.traits.skeleton import Rings, find_rings
-from phytoscan.traits.tissue import Tissue
+from phytoscan.traits.geometry.curves import Centreline, angle_between, arc_lengths, points_at
+from phytoscan.traits.geometry.cylinders import Cylinder, fit_cylinder
+from phytoscan.traits.geometry.graphs import components
+from phytoscan.traits.geometry.paths import shortest_paths
+from phytoscan.traits.geometry.skeleton import Rings, find_rings
+from phytoscan.traits.shoots.tissue import Tissue
 
 CHORD = 30.0  # A leaf's direction is the chord over this many mm of its petiole.
 RING = 2.5  # Cells along a branch in one ring.

@@ -9,14 +9,14 @@ import numpy as np
 from phytoscan.core.cloud import UNLABELLED
 from phytoscan.core.errors import InputError
 from phytoscan.core.threads import parallel_map
-from phytoscan.traits.apex import settle_apex
-from phytoscan.traits.canopy import Canopy, grow_canopy
-from phytoscan.traits.curves import Centreline, angle_between, arc_lengths
-from phytoscan.traits.petioles import Branch, find_branches, stem_clearance, stem_direction
-from phytoscan.traits.sampling import principal_axes
-from phytoscan.traits.skeleton import Skeleton
-from phytoscan.traits.stem import find_stem
-from phytoscan.traits.tissue import STEMWORK, Tissue, build_tissue
+from phytoscan.traits.geometry.curves import Centreline, angle_between, arc_lengths
+from phytoscan.traits.geometry.sampling import principal_axes
+from phytoscan.traits.geometry.skeleton import Skeleton
+from phytoscan.traits.geometry.tubes import find_stem
+from phytoscan.traits.shoots.apex import settle_apex
+from phytoscan.traits.shoots.canopy import Canopy, grow_canopy
+from phytoscan.traits.shoots.petioles import Branch, find_branches, stem_clearance, stem_direction
+from phytoscan.traits.shoots.tissue import STEMWORK, Tissue, build_tissue
 
 MIN_POINTS = 20
 

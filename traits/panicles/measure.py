@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from phytoscan.core.geometry import unit
-from phytoscan.traits.culm import GRAIN_LENGTH
-from phytoscan.traits.extents import enclosed_cells, widest
-from phytoscan.traits.panicle import Panicle
+from phytoscan.traits.geometry.extents import enclosed_cells, widest
+from phytoscan.traits.geometry.sampling import spacing, span
+from phytoscan.traits.panicles.culm import GRAIN_LENGTH
+from phytoscan.traits.panicles.organs import Panicle
 from phytoscan.traits.rows import Rows, TraitRow
-from phytoscan.traits.sampling import spacing, span
 
 SECTIONS = 10
 

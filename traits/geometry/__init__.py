@@ -1,0 +1,1 @@
+"""Curves, tubes, surfaces and graphs over points. Nothing here knows a crop."""

@@ -1,0 +1,1 @@
+"""Organs and traits of a rice panicle."""

@@ -1,0 +1,1 @@
+"""Organs and traits of a shoot: a stem with leaves."""
