@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from phytoscan.acquisition.basler import BaslerCameras
+from phytoscan.acquisition.drivers.basler import BaslerCameras
 from phytoscan.acquisition.rig import Rig
 from phytoscan.core.errors import DeviceError
 from phytoscan.core.patterns.named import pattern_sequence

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from phytoscan.acquisition.controller import Controller
 from phytoscan.acquisition.devices import CameraArray, Projector, Turntable
+from phytoscan.acquisition.drivers.controller import Controller
+from phytoscan.acquisition.drivers.steppers import StepperConveyor, StepperTurntable
 from phytoscan.acquisition.replay import Recording, ReplayCameras, ReplayConveyor, ReplayProjector, ReplayTurntable
 from phytoscan.acquisition.rig import Rig
 from phytoscan.acquisition.rig_file import BaslerSettings, RigFile, ScanSettings, UsbSettings, read_rig_file
-from phytoscan.acquisition.steppers import StepperConveyor, StepperTurntable
 from phytoscan.core.calibration import Calibration, read_calibration
 from phytoscan.core.capture import Capture, read_capture
 from phytoscan.core.errors import InputError, naming
@@ -16,7 +16,7 @@ from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.core.patterns.sequence import PatternSequence
 
 if TYPE_CHECKING:
-    from phytoscan.acquisition.sim_scene import Scene
+    from phytoscan.acquisition.simulated.scene import Scene
 
 FLASH_BUFFERS = 40  # more than the longest run from flash
 
@@ -46,7 +46,7 @@ def build_rig(name: str, file: RigFile) -> Rig:
     cameras: CameraArray
     projector: Projector | None
     if file.simulated:
-        from phytoscan.acquisition.sim_rig import simulated_devices
+        from phytoscan.acquisition.simulated.rig import simulated_devices
 
         scene, cameras, controller, projector = simulated_devices(file)
     else:
@@ -74,10 +74,10 @@ def build_rig(name: str, file: RigFile) -> Rig:
 
 def _cameras(file: RigFile, controller: Controller | None) -> CameraArray:
     if isinstance(file.cameras, UsbSettings):
-        from phytoscan.acquisition.usb_camera import UsbCamera
+        from phytoscan.acquisition.drivers.usb_camera import UsbCamera
 
         return UsbCamera(file.cameras)
-    from phytoscan.acquisition.basler import BaslerCameras
+    from phytoscan.acquisition.drivers.basler import BaslerCameras
 
     assert isinstance(file.cameras, BaslerSettings)
     buffers = FLASH_BUFFERS if file.projector and file.projector.source == "flash" else 3
@@ -88,7 +88,7 @@ def _cameras(file: RigFile, controller: Controller | None) -> CameraArray:
 def _projector(file: RigFile) -> Projector | None:
     if file.projector is None:
         return None
-    from phytoscan.acquisition.dlp4500 import FlashProjector, HdmiProjector
+    from phytoscan.acquisition.drivers.dlp4500 import FlashProjector, HdmiProjector
 
     if isinstance(file.cameras, BaslerSettings) and file.projector.source == "flash":
         exposure_ms = min(file.cameras.image(name).exposure_ms or 0 for name in file.cameras.serials)
@@ -101,7 +101,7 @@ def _turntable(file: RigFile, controller: Controller | None) -> Turntable | None
         return None
     if controller:
         return StepperTurntable(controller, file.turntable)
-    from phytoscan.acquisition.grbl import GrblTurntable
+    from phytoscan.acquisition.drivers.grbl import GrblTurntable
 
     return GrblTurntable(file.controller, file.turntable)
 

@@ -32,7 +32,7 @@ from phytoscan.core.patterns.sequence import PatternSequence
 
 if TYPE_CHECKING:
     from phytoscan.acquisition.replay import Recording
-    from phytoscan.acquisition.sim_scene import Scene
+    from phytoscan.acquisition.simulated.scene import Scene
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from phytoscan.acquisition.faults import Fault
+from phytoscan.acquisition.simulated.faults import Fault
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.settings import Settings, read_toml, validate

@@ -13,7 +13,7 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about, unit
 
 if TYPE_CHECKING:
-    from phytoscan.acquisition.sim_scene import Scene
+    from phytoscan.acquisition.simulated.scene import Scene
 
 log = logging.getLogger(__name__)
 

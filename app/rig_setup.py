@@ -4,7 +4,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from phytoscan.acquisition.flash_images import flash_images
+from phytoscan.acquisition.drivers.flash_images import flash_images
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, write_text

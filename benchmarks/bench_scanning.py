@@ -15,11 +15,11 @@ import numpy as np
 import psutil
 
 from benchmarks.timing import best_of, print_table
-from phytoscan.acquisition.basler import BaslerCameras
+from phytoscan.acquisition.drivers.basler import BaslerCameras
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig import Rig
 from phytoscan.acquisition.rig_file import BaslerSettings
-from phytoscan.acquisition.sim_devices import mosaic
+from phytoscan.acquisition.simulated.devices import mosaic
 from phytoscan.app.scanning import scan_list
 from phytoscan.core.calibration import background_path, write_calibration
 from phytoscan.core.capture import Capture

@@ -11,8 +11,8 @@ from unittest import mock
 
 import numpy as np
 
-from phytoscan.acquisition.faults import Faults
 from phytoscan.acquisition.opening import open_rig
+from phytoscan.acquisition.simulated.faults import Faults
 from phytoscan.app.scanning import scan, scan_list
 from phytoscan.core import capture as capture_module
 from phytoscan.core.capture import read_capture

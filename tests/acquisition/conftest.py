@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from phytoscan.acquisition import basler, grbl
+from phytoscan.acquisition.drivers import basler, grbl
 from tests.acquisition import avr_board
 from tests.acquisition.dlpc350_model import Dlpc350Model
 from tests.acquisition.fake_grbl import FakeGrbl

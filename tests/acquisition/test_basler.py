@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from phytoscan.acquisition.basler import LAYERS, BaslerCameras
 from phytoscan.acquisition.devices import FrameError
+from phytoscan.acquisition.drivers.basler import LAYERS, BaslerCameras
 from phytoscan.acquisition.rig import Rig
 from phytoscan.acquisition.rig_file import BaslerSettings
 from phytoscan.core.errors import DeviceError

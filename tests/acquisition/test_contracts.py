@@ -6,12 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from phytoscan.acquisition.basler import BaslerCameras
-from phytoscan.acquisition.controller import Controller
 from phytoscan.acquisition.devices import PositionLostError, ScanStoppedError
-from phytoscan.acquisition.dlp4500 import FlashProjector, HdmiProjector
-from phytoscan.acquisition.flash_images import flash_images
-from phytoscan.acquisition.grbl import GrblTurntable
+from phytoscan.acquisition.drivers.basler import BaslerCameras
+from phytoscan.acquisition.drivers.controller import Controller
+from phytoscan.acquisition.drivers.dlp4500 import FlashProjector, HdmiProjector
+from phytoscan.acquisition.drivers.flash_images import flash_images
+from phytoscan.acquisition.drivers.grbl import GrblTurntable
+from phytoscan.acquisition.drivers.steppers import StepperConveyor, StepperTurntable
+from phytoscan.acquisition.drivers.usb_camera import UsbCamera
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig_file import (
     BaslerSettings,
@@ -21,8 +23,6 @@ from phytoscan.acquisition.rig_file import (
     TurntableSettings,
     UsbSettings,
 )
-from phytoscan.acquisition.steppers import StepperConveyor, StepperTurntable
-from phytoscan.acquisition.usb_camera import UsbCamera
 from phytoscan.app.scanning import scan
 from phytoscan.core.errors import DeviceError, PhytoscanError
 from phytoscan.core.patterns.named import pattern_sequence

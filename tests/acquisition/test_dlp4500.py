@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phytoscan.acquisition.dlp4500 import FlashProjector, HdmiProjector
-from phytoscan.acquisition.dlpc350 import Command, Dlpc350, Entry, Program, Trigger, led_bytes, open_hid
-from phytoscan.acquisition.flash_images import flash_images
+from phytoscan.acquisition.drivers.dlp4500 import FlashProjector, HdmiProjector
+from phytoscan.acquisition.drivers.dlpc350 import Command, Dlpc350, Entry, Program, Trigger, led_bytes, open_hid
+from phytoscan.acquisition.drivers.flash_images import flash_images
+from phytoscan.acquisition.drivers.screen import Screen
 from phytoscan.acquisition.rig_file import ProjectorSettings
-from phytoscan.acquisition.screen import Screen
 from phytoscan.core.errors import DeviceError, InputError
 from phytoscan.core.patterns.named import pattern_sequence
 

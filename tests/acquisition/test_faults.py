@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from phytoscan.acquisition.devices import PositionLostError
-from phytoscan.acquisition.faults import Fault
 from phytoscan.acquisition.opening import open_rig
+from phytoscan.acquisition.simulated.faults import Fault
 from phytoscan.app.scanning import BeltError, scan, scan_list
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import DeviceError

@@ -12,12 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phytoscan.acquisition import controller as protocol
-from phytoscan.acquisition.controller import Controller, seal, unseal
 from phytoscan.acquisition.devices import PositionLostError, ScanStoppedError
+from phytoscan.acquisition.drivers import controller as protocol
+from phytoscan.acquisition.drivers.controller import Controller, seal, unseal
+from phytoscan.acquisition.drivers.serial_port import SerialPort
+from phytoscan.acquisition.drivers.steppers import StepperConveyor, StepperTurntable
 from phytoscan.acquisition.rig_file import ControllerSettings, ConveyorSettings, TurntableSettings
-from phytoscan.acquisition.serial_port import SerialPort
-from phytoscan.acquisition.steppers import StepperConveyor, StepperTurntable
 from phytoscan.core.errors import DeviceError, InputError
 from tests.acquisition.avr_board import CYCLES_PER_US
 
@@ -280,7 +280,7 @@ def test_a_short_press_of_the_button_between_moves_ends_the_scan(board):
 
 HOST = """
 import sys
-from phytoscan.acquisition.controller import Controller
+from phytoscan.acquisition.drivers.controller import Controller
 from phytoscan.acquisition.rig_file import ControllerSettings
 from phytoscan.app.commands.rig import signals_as_interrupt
 import signal

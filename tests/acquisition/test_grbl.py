@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from phytoscan.acquisition.controller import Controller
 from phytoscan.acquisition.devices import PositionLostError, ScanStoppedError
-from phytoscan.acquisition.grbl import GrblTurntable
+from phytoscan.acquisition.drivers.controller import Controller
+from phytoscan.acquisition.drivers.grbl import GrblTurntable
 from phytoscan.acquisition.rig_file import ControllerSettings, TurntableSettings
 from phytoscan.core.errors import DeviceError
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from phytoscan.acquisition.drivers.usb_camera import UsbCamera
 from phytoscan.acquisition.rig_file import UsbSettings
-from phytoscan.acquisition.usb_camera import UsbCamera
 from phytoscan.core.errors import DeviceError
 from tests.acquisition.fake_webcam import FakeWebcam
 

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
-from phytoscan.acquisition import basler
-from phytoscan.acquisition.flash_images import flash_images
+from phytoscan.acquisition.drivers import basler
+from phytoscan.acquisition.drivers.flash_images import flash_images
 from phytoscan.acquisition.opening import open_rig
-from phytoscan.acquisition.sim_devices import mosaic
+from phytoscan.acquisition.simulated.devices import mosaic
 from phytoscan.app.reconstructing import reconstruct
 from phytoscan.app.scanning import scan, scan_list
 from phytoscan.core.calibration import write_calibration

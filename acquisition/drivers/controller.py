@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from phytoscan.acquisition.devices import Light, PositionLostError
+from phytoscan.acquisition.drivers.serial_port import Port, SerialPort
 from phytoscan.acquisition.rig_file import ControllerSettings
-from phytoscan.acquisition.serial_port import Port, SerialPort
 from phytoscan.core.errors import DeviceError
 
 IDENTITY = ["phytoscan", "1"]

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable
 
-from phytoscan.acquisition.controller import IDENTITY, seal, unseal
+from phytoscan.acquisition.drivers.controller import IDENTITY, seal, unseal
 from phytoscan.acquisition.rig_file import TurntableSettings
-from phytoscan.acquisition.sim_scene import Scene
+from phytoscan.acquisition.simulated.scene import Scene
 
 POT_STEPS = 10_000
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from phytoscan.acquisition.controller import Controller, Status
 from phytoscan.acquisition.devices import Conveyor, Device, PositionLostError, Turntable
+from phytoscan.acquisition.drivers.controller import Controller, Status
 from phytoscan.acquisition.rig_file import ConveyorSettings, TurntableSettings
 from phytoscan.core.errors import DeviceError, InputError
 

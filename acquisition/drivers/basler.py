@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from phytoscan.acquisition.basler_nodes import Nodes, configure, pixel_layout, ptp_state
 from phytoscan.acquisition.devices import FrameError, Shot
+from phytoscan.acquisition.drivers.basler_nodes import Nodes, configure, pixel_layout, ptp_state
+from phytoscan.acquisition.drivers.triggered import TriggeredCameras
 from phytoscan.acquisition.rig_file import BaslerSettings
-from phytoscan.acquisition.triggered import TriggeredCameras
 from phytoscan.core.errors import DeviceError, import_extra
 
 LAYERS = {"gige": "BaslerGigE", "usb": "BaslerUsb", "emulator": "BaslerCamEmu"}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from phytoscan.acquisition.faults import Faults
 from phytoscan.acquisition.rig_file import SimulationSettings
+from phytoscan.acquisition.simulated.faults import Faults
 from phytoscan.core.calibration import Calibration
 from phytoscan.simulation.mesh import Mesh
 from phytoscan.simulation.plant import Plant

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from phytoscan.acquisition.devices import PositionLostError, Turntable
+from phytoscan.acquisition.drivers.serial_port import Port, SerialPort
 from phytoscan.acquisition.rig_file import ControllerSettings, TurntableSettings
-from phytoscan.acquisition.serial_port import Port, SerialPort
 from phytoscan.core.errors import DeviceError
 
 POLL_S = 0.2  # GRBL asks for at most five status queries a second.

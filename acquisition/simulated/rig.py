@@ -1,10 +1,10 @@
 """The simulated back ends of a rig file, wired to one scene."""
 
-from phytoscan.acquisition.controller import Controller
+from phytoscan.acquisition.drivers.controller import Controller
 from phytoscan.acquisition.rig_file import RigFile, SimulatedCameraSettings
-from phytoscan.acquisition.sim_controller import SimulatedBoard
-from phytoscan.acquisition.sim_devices import SimulatedCameras, SimulatedProjector
-from phytoscan.acquisition.sim_scene import BoothScene, Scene, TurntableScene
+from phytoscan.acquisition.simulated.controller import SimulatedBoard
+from phytoscan.acquisition.simulated.devices import SimulatedCameras, SimulatedProjector
+from phytoscan.acquisition.simulated.scene import BoothScene, Scene, TurntableScene
 
 
 def simulated_devices(file: RigFile) -> tuple[Scene, SimulatedCameras, Controller | None, SimulatedProjector | None]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from phytoscan.acquisition.devices import Projector
-from phytoscan.acquisition.dlpc350 import (
+from phytoscan.acquisition.drivers.dlpc350 import (
     MIN_EXPOSURE_US,
     Command,
     Dlpc350,
@@ -18,9 +18,9 @@ from phytoscan.acquisition.dlpc350 import (
     led_bytes,
     open_hid,
 )
-from phytoscan.acquisition.flash_images import Slot, flash_slots
+from phytoscan.acquisition.drivers.flash_images import Slot, flash_slots
+from phytoscan.acquisition.drivers.screen import Screen
 from phytoscan.acquisition.rig_file import DLP4500, ProjectorSettings
-from phytoscan.acquisition.screen import Screen
 from phytoscan.core.errors import DeviceError, InputError
 from phytoscan.core.patterns.sequence import Flat, PatternSequence
 

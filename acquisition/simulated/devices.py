@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from phytoscan.acquisition.devices import FrameError, Projector, Shot
-from phytoscan.acquisition.sim_scene import Scene
-from phytoscan.acquisition.triggered import TriggeredCameras
+from phytoscan.acquisition.drivers.triggered import TriggeredCameras
+from phytoscan.acquisition.simulated.scene import Scene
 from phytoscan.core.errors import DeviceError
 from phytoscan.core.patterns.sequence import PatternSequence
 

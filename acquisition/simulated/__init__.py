@@ -1,0 +1,1 @@
+"""Simulated devices, wired to one scene."""
