@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection, detect_board, explain_miss
-from phytoscan.calibration.observations import MAX_POSES, Sightings, listed
+from phytoscan.calibration.solving.observations import MAX_POSES, Sightings, listed
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection, detect_board, explain_miss
 from phytoscan.core.capture import MANIFEST, read_capture
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.cameras.dispatch import camera_name

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from phytoscan.calibration.boards import Board, parse_board
-from phytoscan.calibration.printing import black_rectangles
+from phytoscan.calibration.targets.boards import Board, parse_board
+from phytoscan.calibration.targets.printing import black_rectangles
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, atomic_path
 

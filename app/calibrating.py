@@ -10,9 +10,9 @@ import numpy as np
 from phytoscan.app import board_frames as frames
 from phytoscan.app.calibration_page import calibration_page
 from phytoscan.app.corner_tables import Size, read_booth_corners, read_turntable_corners
-from phytoscan.calibration.boards import Board, parse_board
-from phytoscan.calibration.detection import Detection
-from phytoscan.calibration.observations import Sightings, listed
+from phytoscan.calibration.solving.observations import Sightings, listed
+from phytoscan.calibration.targets.boards import Board, parse_board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.calibration.verdict import Result
 from phytoscan.core.calibration import Calibration, background_path, read_calibration, write_calibration
 from phytoscan.core.errors import InputError, naming
@@ -187,8 +187,8 @@ def calibrate_projector(
     levels from black to white. A table of corners names its two devices `camera`, of `size`, and `projector`.
     """
     from phytoscan.calibration.projector import PROJECTOR, solve_projector
-    from phytoscan.calibration.projector_corners import LitBoard, read_lit_board
     from phytoscan.calibration.response import response_from_ramp
+    from phytoscan.calibration.targets.projector_corners import LitBoard, read_lit_board
     from phytoscan.core.patterns.named import DLP4500, pattern_sequence
 
     paths, board, target = frames.as_paths(sources), parse_board(board), output_path(output)

@@ -7,9 +7,9 @@ import numpy as np
 
 from phytoscan.app.board_frames import find_boards, picture_files, pose_pictures, why_not_found
 from phytoscan.app.calibrating import as_calibration, keep_previous, output_path, read_stack
-from phytoscan.calibration.boards import Board, parse_board
 from phytoscan.calibration.checking import Check, check_board
-from phytoscan.calibration.detection import Detection
+from phytoscan.calibration.targets.boards import Board, parse_board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.core.calibration import Calibration, background_path, write_calibration
 from phytoscan.core.capture import MANIFEST, read_capture
 from phytoscan.core.errors import InputError, naming
@@ -19,7 +19,7 @@ from phytoscan.core.formats.images import read_image, write_image
 if TYPE_CHECKING:
     from phytoscan.acquisition.rig import Rig
     from phytoscan.app.operators import Operator
-    from phytoscan.calibration.projector_corners import LitBoard
+    from phytoscan.calibration.targets.projector_corners import LitBoard
 
 
 def check_calibration(
@@ -90,7 +90,7 @@ def _check_pose(
             raise InputError("give the calibration to check with --calibration")
         known = read_capture(source).calibration
     if known.projector:
-        from phytoscan.calibration.projector_corners import read_lit_board
+        from phytoscan.calibration.targets.projector_corners import read_lit_board
         from phytoscan.core.patterns.named import pattern_sequence
 
         sequence = pattern_sequence(patterns, known.projector.size, known.row_shift, len(picture_files(source)))

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from phytoscan.app.pages import image_uri, render_page
-from phytoscan.calibration.adjustment import Fit, rms
-from phytoscan.calibration.model import apply
+from phytoscan.calibration.solving.adjustment import Fit, rms
+from phytoscan.calibration.solving.model import apply
 from phytoscan.calibration.verdict import Result
 from phytoscan.core.camera import Camera
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection
-from phytoscan.calibration.observations import Sightings
+from phytoscan.calibration.solving.observations import Sightings
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, natural_key
 from phytoscan.core.formats.tables import Table, read_table, write_table

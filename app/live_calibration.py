@@ -15,13 +15,13 @@ from phytoscan.app.board_frames import find_boards, why_not_found
 from phytoscan.app.calibrating import BACKGROUND, ORIGIN, as_calibration, output_path, save_result
 from phytoscan.app.corner_tables import write_corners
 from phytoscan.app.operators import Operator, SimulatedOperator, Step, TerminalOperator, pot_place
-from phytoscan.calibration.boards import Board, parse_board
 from phytoscan.calibration.booth import check_world, solve_booth
-from phytoscan.calibration.detection import Detection
 from phytoscan.calibration.guidance import Guide
-from phytoscan.calibration.observations import listed
 from phytoscan.calibration.projector import solve_projector
-from phytoscan.calibration.projector_corners import LitBoard, read_lit_board, read_response
+from phytoscan.calibration.solving.observations import listed
+from phytoscan.calibration.targets.boards import Board, parse_board
+from phytoscan.calibration.targets.detection import Detection
+from phytoscan.calibration.targets.projector_corners import LitBoard, read_lit_board, read_response
 from phytoscan.calibration.turntable import solve_turntable
 from phytoscan.calibration.verdict import Result
 from phytoscan.core.calibration import Calibration

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
-from phytoscan.calibration.boards import Board
 from phytoscan.calibration.guidance import DEPTHS, LEAN_DEGREES, LEANS, PLACES, Advice
-from phytoscan.calibration.printing import board_picture
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.printing import board_picture
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about, unit

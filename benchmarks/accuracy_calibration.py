@@ -32,11 +32,11 @@ from phytoscan.app.importing import import_views
 from phytoscan.app.live_calibration import calibrate_booth_live, calibrate_projector_live, calibrate_turntable_live
 from phytoscan.app.reconstructing import load_booth, reconstruct
 from phytoscan.app.scanning import scan
-from phytoscan.calibration.boards import parse_board
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.checking import check_board
-from phytoscan.calibration.detection import detect_board
 from phytoscan.calibration.plant_check import check_silhouettes
+from phytoscan.calibration.targets.boards import parse_board
+from phytoscan.calibration.targets.detection import detect_board
 from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import invert, rigid, transform_points
 from phytoscan.simulation.booth import booth_calibration

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.calibration_scenes import BOOTH_BOARD, POT, board_poses, exact_sightings, photograph
 from benchmarks.timing import best_of, print_table
 from phytoscan.calibration.booth import solve_booth
-from phytoscan.calibration.detection import detect_board
+from phytoscan.calibration.targets.detection import detect_board
 from phytoscan.core.threads import parallel_map, thread_count
 from phytoscan.simulation.booth import booth_calibration
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from phytoscan.app.operators import follow
-from phytoscan.calibration.boards import parse_board
-from phytoscan.calibration.detection import Detection
 from phytoscan.calibration.guidance import DEPTHS, LEANS, PLACES, Advice
-from phytoscan.calibration.printing import board_picture
+from phytoscan.calibration.targets.boards import parse_board
+from phytoscan.calibration.targets.detection import Detection
+from phytoscan.calibration.targets.printing import board_picture
 from phytoscan.core.geometry import invert, rigid, rotation_about, transform_points
 from phytoscan.simulation.rendering.boards import render_board
 

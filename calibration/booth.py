@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from phytoscan.calibration.adjustment import Fit, Problem
-from phytoscan.calibration.boards import Board
 from phytoscan.calibration.colour import colour_gains
-from phytoscan.calibration.flaws import solve_with_flaws
-from phytoscan.calibration.initial import (
+from phytoscan.calibration.solving.adjustment import Fit, Problem
+from phytoscan.calibration.solving.flaws import solve_with_flaws
+from phytoscan.calibration.solving.initial import (
     chain_cameras,
     lens_deviations,
     linked_groups,
@@ -18,8 +17,9 @@ from phytoscan.calibration.initial import (
     single_lens,
     usual_lens,
 )
-from phytoscan.calibration.model import CAMERA, LENS, POSE, Model, known_cameras
-from phytoscan.calibration.observations import Observations, Sightings, gather, listed
+from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, Model, known_cameras
+from phytoscan.calibration.solving.observations import Observations, Sightings, gather, listed
+from phytoscan.calibration.targets.boards import Board
 from phytoscan.calibration.verdict import MIN_POSES, Finding, Result, as_notes, judge_rig, refusal, too_few_poses
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from phytoscan.calibration.adjustment import Problem, adjust, noise_of, rms
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection
-from phytoscan.calibration.initial import place_boards
-from phytoscan.calibration.model import CAMERA, POSE, Model, known_cameras, residuals
-from phytoscan.calibration.observations import Observations, gather, listed
+from phytoscan.calibration.solving.adjustment import Problem, adjust, noise_of, rms
+from phytoscan.calibration.solving.initial import place_boards
+from phytoscan.calibration.solving.model import CAMERA, POSE, Model, known_cameras, residuals
+from phytoscan.calibration.solving.observations import Observations, gather, listed
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.core.calibration import Calibration, Quality
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError

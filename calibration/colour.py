@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from phytoscan.calibration.observations import Sightings
+from phytoscan.calibration.solving.observations import Sightings
 
 
 def colour_gains(sightings: Sightings, cameras: Sequence[str]) -> dict[str, tuple[float, float, float]]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection
-from phytoscan.calibration.initial import board_poses, linked_groups, usual_lens
-from phytoscan.calibration.observations import gather
+from phytoscan.calibration.solving.initial import board_poses, linked_groups, usual_lens
+from phytoscan.calibration.solving.observations import gather
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.core.geometry import unit
 
 PLACES = ("top left", "top", "top right", "left", "middle", "right", "bottom left", "bottom", "bottom right")

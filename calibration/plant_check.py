@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from phytoscan.calibration.checking import Check, Movement, conclude
-from phytoscan.calibration.model import twists
-from phytoscan.calibration.observations import listed
+from phytoscan.calibration.solving.model import twists
+from phytoscan.calibration.solving.observations import listed
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError

@@ -6,14 +6,20 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from phytoscan.calibration.adjustment import Fit, Problem
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection
-from phytoscan.calibration.flaws import solve_with_flaws
-from phytoscan.calibration.initial import lens_deviations, place_boards, shape_deviations, single_lens, usual_lens
-from phytoscan.calibration.model import CAMERA, LENS, POSE, Model, pinhole_lens
-from phytoscan.calibration.observations import Observations, gather, listed
-from phytoscan.calibration.projector_corners import LitBoard
+from phytoscan.calibration.solving.adjustment import Fit, Problem
+from phytoscan.calibration.solving.flaws import solve_with_flaws
+from phytoscan.calibration.solving.initial import (
+    lens_deviations,
+    place_boards,
+    shape_deviations,
+    single_lens,
+    usual_lens,
+)
+from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, Model, pinhole_lens
+from phytoscan.calibration.solving.observations import Observations, gather, listed
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection
+from phytoscan.calibration.targets.projector_corners import LitBoard
 from phytoscan.calibration.verdict import (
     MIN_POSES,
     TILT_DEGREES,

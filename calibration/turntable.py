@@ -7,10 +7,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from phytoscan.calibration.adjustment import Fit, Problem, adjust, solve
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection
-from phytoscan.calibration.initial import (
+from phytoscan.calibration.solving.adjustment import Fit, Problem, adjust, solve
+from phytoscan.calibration.solving.initial import (
     half_turns,
     lens_deviations,
     place_boards,
@@ -18,7 +16,7 @@ from phytoscan.calibration.initial import (
     single_lens,
     usual_lens,
 )
-from phytoscan.calibration.model import (
+from phytoscan.calibration.solving.model import (
     CAMERA,
     LENS,
     SHAPE,
@@ -29,8 +27,10 @@ from phytoscan.calibration.model import (
     transforms,
     twists,
 )
-from phytoscan.calibration.observations import Observations, gather
-from phytoscan.calibration.uncertainty import bound
+from phytoscan.calibration.solving.observations import Observations, gather
+from phytoscan.calibration.solving.uncertainty import bound
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.calibration.verdict import (
     Finding,
     Result,

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from phytoscan.calibration.adjustment import MIN_NOISE_PX, Fit, covariance, rms
-from phytoscan.calibration.model import CAMERA, LENS
-from phytoscan.calibration.observations import listed
-from phytoscan.calibration.uncertainty import (
+from phytoscan.calibration.solving.adjustment import MIN_NOISE_PX, Fit, covariance, rms
+from phytoscan.calibration.solving.model import CAMERA, LENS
+from phytoscan.calibration.solving.observations import listed
+from phytoscan.calibration.solving.uncertainty import (
     bound,
     cross_check,
     in_view,

@@ -16,7 +16,7 @@ from phytoscan.app.live_calibration import calibrate_booth_live, calibrate_proje
 from phytoscan.app.operators import SimulatedOperator
 from phytoscan.app.reconstructing import reconstruct
 from phytoscan.app.scanning import scan
-from phytoscan.calibration.boards import parse_board
+from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.core.calibration import background_path, read_calibration, write_calibration
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.cameras.dispatch import read_cameras

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from benchmarks.calibration_scenes import photograph
 from phytoscan.app.board_frames import find_boards
-from phytoscan.calibration.boards import Board, parse_board
-from phytoscan.calibration.detection import Detection, detect_board, explain_miss
-from phytoscan.calibration.printing import board_picture
+from phytoscan.calibration.targets.boards import Board, parse_board
+from phytoscan.calibration.targets.detection import Detection, detect_board, explain_miss
+from phytoscan.calibration.targets.printing import board_picture
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about, transform_points

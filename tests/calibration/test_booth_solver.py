@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from benchmarks.calibration_scenes import BOOTH_BOARD as BOARD
 from benchmarks.calibration_scenes import POT, board_poses, exact_sightings, knocked, volume_errors
 from phytoscan.app.operators import follow
-from phytoscan.calibration.boards import parse_board
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.colour import colour_gains
-from phytoscan.calibration.detection import Detection
 from phytoscan.calibration.guidance import Guide
-from phytoscan.calibration.model import Model, lens_matrix, linearise, residuals, transforms
-from phytoscan.calibration.observations import gather
+from phytoscan.calibration.solving.model import Model, lens_matrix, linearise, residuals, transforms
+from phytoscan.calibration.solving.observations import gather
+from phytoscan.calibration.targets.boards import parse_board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import look_at, rigid, rotation_about
 from phytoscan.simulation.booth import booth_calibration

@@ -5,12 +5,12 @@ import pytest
 
 from benchmarks.calibration_scenes import board_poses, exact_corners, volume_errors
 from phytoscan.app.operators import follow
-from phytoscan.calibration.boards import parse_board
 from phytoscan.calibration.checking import check_board
-from phytoscan.calibration.printing import board_picture
 from phytoscan.calibration.projector import solve_projector
-from phytoscan.calibration.projector_corners import LitBoard, read_lit_board
 from phytoscan.calibration.response import response_from_ramp
+from phytoscan.calibration.targets.boards import parse_board
+from phytoscan.calibration.targets.printing import board_picture
+from phytoscan.calibration.targets.projector_corners import LitBoard, read_lit_board
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about, transform_points
 from phytoscan.core.patterns.named import pattern_sequence

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.calibration_scenes import axis_errors, exact_corners
 from phytoscan.app.operators import follow
-from phytoscan.calibration.boards import parse_board
+from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.calibration.turntable import solve_turntable
 from phytoscan.core.calibration import Quality
 from phytoscan.core.geometry import rigid

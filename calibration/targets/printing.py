@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from phytoscan.calibration.boards import Board
+from phytoscan.calibration.targets.boards import Board
 
 
 def black_rectangles(board: Board) -> np.ndarray:

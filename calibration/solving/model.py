@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.observations import Observations
+from phytoscan.calibration.solving.observations import Observations
+from phytoscan.calibration.targets.boards import Board
 from phytoscan.core.camera import Camera, distort
 
 # A camera's 15 unknowns: a turn about its centre (radians), a shift (mm), then fx, fy / fx, cx, cy, k1, k2, p1, p2, k3.

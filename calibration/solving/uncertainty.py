@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phytoscan.calibration.adjustment import Fit, adjust
-from phytoscan.calibration.flaws import fit_bumps
-from phytoscan.calibration.model import CAMERA, LENS, SHIFT, Model, apply, camera_derivatives, residuals
+from phytoscan.calibration.solving.adjustment import Fit, adjust
+from phytoscan.calibration.solving.flaws import fit_bumps
+from phytoscan.calibration.solving.model import CAMERA, LENS, SHIFT, Model, apply, camera_derivatives, residuals
 from phytoscan.core.camera import Camera
 
 FOLDS = 10

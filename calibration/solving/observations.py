@@ -7,8 +7,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import natural_key
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.subpixel import paper_colour, refine_corners, refine_dots
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.subpixel import paper_colour, refine_corners, refine_dots
 from phytoscan.core.formats.images import as_grey
 
 MIN_CORNERS = 4

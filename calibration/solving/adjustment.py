@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from phytoscan.calibration.model import CAMERA, SHAPE, Model, linearise, residuals, transforms, twists
-from phytoscan.calibration.observations import Observations
+from phytoscan.calibration.solving.model import CAMERA, SHAPE, Model, linearise, residuals, transforms, twists
+from phytoscan.calibration.solving.observations import Observations
 from phytoscan.core.threads import parallel_ranges
 
 OUTLIER_SIGMAS = 5.0

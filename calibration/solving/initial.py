@@ -5,9 +5,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from phytoscan.calibration.adjustment import Problem, adjust, noise_of
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.model import (
+from phytoscan.calibration.solving.adjustment import Problem, adjust, noise_of
+from phytoscan.calibration.solving.model import (
     CAMERA,
     LENS,
     SHAPE,
@@ -19,7 +18,8 @@ from phytoscan.calibration.model import (
     residuals,
     transforms,
 )
-from phytoscan.calibration.observations import Observations
+from phytoscan.calibration.solving.observations import Observations
+from phytoscan.calibration.targets.boards import Board
 
 DISTORTION_COVERAGE = 0.03
 FULL_LENS_COVERAGE = 0.15

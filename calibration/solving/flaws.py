@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from phytoscan.calibration.adjustment import Fit, Problem, adjust, noise_of, solve
-from phytoscan.calibration.initial import half_turns
-from phytoscan.calibration.model import SHIFT, Model, apply, board_points, camera_derivatives, project
-from phytoscan.calibration.observations import Observations
+from phytoscan.calibration.solving.adjustment import Fit, Problem, adjust, noise_of, solve
+from phytoscan.calibration.solving.initial import half_turns
+from phytoscan.calibration.solving.model import SHIFT, Model, apply, board_points, camera_derivatives, project
+from phytoscan.calibration.solving.observations import Observations
 
 
 def solve_with_flaws(problem: Problem, model: Model, seen: Observations) -> Fit:

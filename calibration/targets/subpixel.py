@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from phytoscan.calibration.boards import Board
+from phytoscan.calibration.targets.boards import Board
 
 MAX_ASYMMETRY = 0.3
 _ARM_PX = 24.0

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from phytoscan.calibration.boards import Board
-from phytoscan.calibration.detection import Detection, detect_board, explain_miss
 from phytoscan.calibration.response import response_from_fringes
-from phytoscan.calibration.subpixel import local_homographies, pixel_offsets
+from phytoscan.calibration.targets.boards import Board
+from phytoscan.calibration.targets.detection import Detection, detect_board, explain_miss
+from phytoscan.calibration.targets.subpixel import local_homographies, pixel_offsets
 from phytoscan.core.errors import InputError
 from phytoscan.core.patterns.check import Frames, find_bad_frame, full_scale
 from phytoscan.core.patterns.sequence import PatternSequence

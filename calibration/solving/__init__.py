@@ -1,0 +1,1 @@
+"""The bundle adjustment that every rig's solver builds on."""

@@ -1,0 +1,1 @@
+"""Calibration boards: their layout, printing them, and finding them in pictures."""
