@@ -16,7 +16,7 @@ from phytoscan.core.formats.files import PathLike, list_files, natural_key, pars
 from phytoscan.core.formats.tables import read_table
 from phytoscan.core.settings import Settings, read_toml, validate
 from phytoscan.core.units import millimetres, upright
-from phytoscan.segmentation.dataset import spelling
+from phytoscan.segmentation.datasets.dataset import spelling
 
 MAX_CLASSES = 64
 SPLIT_NAMES = {"train": "train", "training": "train", "val": "validation", "valid": "validation", "test": "test"}

@@ -25,8 +25,8 @@ from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.tables import read_table
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.checks import Fault, find_faults
-from phytoscan.segmentation.dataset import Dataset, Example
+from phytoscan.segmentation.datasets.checks import Fault, find_faults
+from phytoscan.segmentation.datasets.dataset import Dataset, Example
 from phytoscan.segmentation.model import plant_size
 
 log = logging.getLogger(__name__)

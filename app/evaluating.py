@@ -11,9 +11,9 @@ from phytoscan.app.training import choose_recipe
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, write_json
 from phytoscan.core.formats.tables import write_table
-from phytoscan.segmentation.evaluation import Evaluation, pooled, score_model, seen_plants
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.scores import MEASURES
+from phytoscan.segmentation.scoring.evaluation import Evaluation, pooled, score_model, seen_plants
+from phytoscan.segmentation.scoring.scores import MEASURES
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def cross_validate(
     device: str = "auto",
 ) -> Evaluation:
     """Train once for each fold of plants, as `train` would, and score every plant with the model that never saw it."""
-    from phytoscan.segmentation.training import train_model
+    from phytoscan.segmentation.training.loop import train_model
 
     recipe, start = choose_recipe(model, changes or {})
     data = read_dataset(dataset, start.classes if start else ()).unsplit()

@@ -12,9 +12,9 @@ from phytoscan.core.cloud import CLASSES, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.images import write_image
-from phytoscan.segmentation.augmentation import Augmenter
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.recipes import Augmentation
+from phytoscan.segmentation.augment.augmenter import Augmenter
+from phytoscan.segmentation.datasets.dataset import Dataset
+from phytoscan.segmentation.training.recipes import Augmentation
 
 log = logging.getLogger(__name__)
 

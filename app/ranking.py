@@ -10,7 +10,7 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import CLOUD_SUFFIXES
 from phytoscan.core.formats.files import PathLike, list_files
 from phytoscan.core.formats.tables import write_table
-from phytoscan.segmentation.dataset import Example
+from phytoscan.segmentation.datasets.dataset import Example
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.ranking import measure_doubt, rank_by_doubt
 

@@ -16,9 +16,9 @@ from phytoscan.app.workers import WorkerLostError, Workers
 from phytoscan.core.cloud import CLASSES, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
-from phytoscan.segmentation.dataset import Dataset
+from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.recipes import Recipe, merged, preset
+from phytoscan.segmentation.training.recipes import Recipe, merged, preset
 
 log = logging.getLogger(__name__)
 

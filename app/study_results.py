@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from phytoscan.core.formats.tables import write_table
-from phytoscan.segmentation.evaluation import Evaluation, pooled
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.recipes import Recipe
+from phytoscan.segmentation.scoring.evaluation import Evaluation, pooled
+from phytoscan.segmentation.training.recipes import Recipe
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,11 +22,11 @@ from phytoscan.core.cloud import CLASSES
 from phytoscan.core.errors import InputError, PhytoscanError, naming
 from phytoscan.core.formats.files import PathLike, json_text, read_json, write_json
 from phytoscan.core.settings import Settings, read_toml, validate
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.evaluation import score_model, seen_plants
+from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.recipes import DEFAULT_PRESET, PRESETS, Recipe, merged
-from phytoscan.segmentation.scores import MEASURES
+from phytoscan.segmentation.scoring.evaluation import score_model, seen_plants
+from phytoscan.segmentation.scoring.scores import MEASURES
+from phytoscan.segmentation.training.recipes import DEFAULT_PRESET, PRESETS, Recipe, merged
 
 log = logging.getLogger(__name__)
 
@@ -156,8 +156,8 @@ def _combinations(outcomes: Sequence[Outcome], plan: StudyFile, home: Path) -> l
 
 def _check(plan: StudyFile, conditions: Sequence[Condition], data: Dataset) -> None:
     """Refuse at once what would otherwise fail hours in."""
-    from phytoscan.segmentation.architecture import architecture_class
-    from phytoscan.segmentation.training import split_for_training
+    from phytoscan.segmentation.networks.base import architecture_class
+    from phytoscan.segmentation.training.loop import split_for_training
 
     known = [f"{name}_{key}" for name in data.classes for key in MEASURES] + ["accuracy", "mean_f1", "mean_iou"]
     if plan.score not in known:

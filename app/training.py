@@ -11,9 +11,9 @@ from phytoscan.core.cloud import CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.settings import read_toml, validate
-from phytoscan.segmentation.dataset import Dataset
+from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.recipes import DEFAULT_PRESET, PRESETS, Recipe, merged
+from phytoscan.segmentation.training.recipes import DEFAULT_PRESET, PRESETS, Recipe, merged
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def train_resumably(
     dataset: Dataset, recipe: Recipe, checkpoint: Path, start: Model | None = None, **options: Any
 ) -> Model:
     """`train_model`, going on from the file `checkpoint` if it is there. Delete it once the result is safe."""
-    from phytoscan.segmentation.training import CheckpointError, train_model
+    from phytoscan.segmentation.training.loop import CheckpointError, train_model
 
     resume = load_model(checkpoint) if checkpoint.exists() else None
     try:

@@ -15,7 +15,7 @@ from phytoscan.core.geometry import rigid, rotation_about
 from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
 from phytoscan.reconstruction.carving.settings import BoothSettings
 from phytoscan.reconstruction.structured_light.reconstruct import TurntableSettings
-from phytoscan.segmentation.voxels import seen_colours
+from phytoscan.segmentation.networks.unet.voxels import seen_colours
 from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth, render_silhouettes
 from phytoscan.simulation.plant import Plant
 from phytoscan.simulation.plants.pots import SOIL, STICK

@@ -20,12 +20,12 @@ from phytoscan.app.retraining import shipped_recipe, simulate_dataset
 from phytoscan.app.segmenting import load_model
 from phytoscan.core.camera import Camera
 from phytoscan.core.cloud import TOMATO_CLASSES
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.evaluation import pooled, score_model
+from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import segment_cloud
 from phytoscan.segmentation.ranking import measure_doubt
-from phytoscan.segmentation.recipes import preset
-from phytoscan.segmentation.scores import confusion_matrix, scores
+from phytoscan.segmentation.scoring.evaluation import pooled, score_model
+from phytoscan.segmentation.scoring.scores import confusion_matrix, scores
+from phytoscan.segmentation.training.recipes import preset
 
 REAL = {"rice-panicles": ("rice", "stem_iou"), "tomato-seedlings": ("tomato", "stemwork_iou")}
 VALIDATION_SEEDS, TEST_SEEDS = range(9000, 9006), range(9500, 9512)
@@ -85,7 +85,7 @@ def ranking():
 
 def trained_fold(data, fold, start, plants=None, **changes):
     """One of five folds, after training on `plants` of the other folds' plants, drawn at random, or on all."""
-    from phytoscan.segmentation.training import train_model
+    from phytoscan.segmentation.training.loop import train_model
 
     training, test = data.folds(5)[fold]
     training = training.hold_out(plants, seed=fold)[1] if plants else training
@@ -106,7 +106,7 @@ def folds():
 
 def designs():
     import benchmarks.designs  # noqa: F401
-    from phytoscan.segmentation.training import train_model
+    from phytoscan.segmentation.training.loop import train_model
 
     training, validation, rows = (
         simulate_dataset("tomato", range(36)),

@@ -82,8 +82,8 @@ def ours(folder, clouds, precision):
 
 def write_plants(folder):
     from phytoscan.app.simulated_scans import scan_plant
-    from phytoscan.segmentation.architecture import build_network
-    from phytoscan.segmentation.augmentation import centre, down_sample
+    from phytoscan.segmentation.augment.augmenter import centre, down_sample
+    from phytoscan.segmentation.networks.base import build_network
 
     cloud = scan_plant("tomato", 7, 5).cloud  # About as many points as the average plant of the paper.
     for number in range(2):  # Crossover needs a second plant; a copy costs the same.

@@ -7,10 +7,10 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from phytoscan.segmentation.model import ARCHITECTURES
-from phytoscan.segmentation.sparse_layers import Layer
-from phytoscan.segmentation.unet import UNet
-from phytoscan.segmentation.unet_inference import _look
-from phytoscan.segmentation.voxels import voxelise
+from phytoscan.segmentation.networks.unet.inference import _look
+from phytoscan.segmentation.networks.unet.layers import Layer
+from phytoscan.segmentation.networks.unet.network import UNet
+from phytoscan.segmentation.networks.unet.voxels import voxelise
 
 ARCHITECTURES |= {"shape-features": "benchmarks.designs:ShapeFeatures", "attention": "benchmarks.designs:Attention"}
 STEPS = torch.cartesian_prod(*[torch.tensor([-1.0, 0, 1])] * 3).flip(1)

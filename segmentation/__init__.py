@@ -5,11 +5,11 @@ from phytoscan.core.exports import lazy_exports
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
-        "architecture": ["Architecture", "Batch"],
-        "augmentation": ["Augmenter"],
-        "dataset": ["Dataset", "Example"],
+        "networks.base": ["Architecture", "Batch"],
+        "augment.augmenter": ["Augmenter"],
+        "datasets.dataset": ["Dataset", "Example"],
         "model": ["Model", "segment_cloud"],
-        "recipes": ["Augmentation", "Recipe", "preset"],
-        "training": ["train_model"],
+        "training.recipes": ["Augmentation", "Recipe", "preset"],
+        "training.loop": ["train_model"],
     },
 )

@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 
 # The `Architecture` subclass of each name.
 ARCHITECTURES = {
-    "unet": "phytoscan.segmentation.unet:UNet",
-    "pointnet2": "phytoscan.segmentation.pointnet2:PointNet2",
-    "pointnet": "phytoscan.segmentation.pointnet:PointNet",
-    "panicle3d": "phytoscan.segmentation.panicle3d:Panicle3D",
+    "unet": "phytoscan.segmentation.networks.unet.network:UNet",
+    "pointnet2": "phytoscan.segmentation.networks.papers.pointnet2:PointNet2",
+    "pointnet": "phytoscan.segmentation.networks.papers.pointnet:PointNet",
+    "panicle3d": "phytoscan.segmentation.networks.papers.panicle3d:Panicle3D",
 }
 # Architectures that label clouds without PyTorch: a function from a `Model` to its `Predictor`.
-PREDICTORS = {"unet": "phytoscan.segmentation.unet_inference:unet_predictor"}
+PREDICTORS = {"unet": "phytoscan.segmentation.networks.unet.inference:unet_predictor"}
 
 Predictor = Callable[[Cloud], np.ndarray]
 
@@ -72,7 +72,7 @@ class Model:
     @cached_property
     def predictor(self) -> Predictor:
         """From a cloud of N finite points to (N, C) class probabilities. Built on first use, then kept."""
-        path = PREDICTORS.get(self.architecture, "phytoscan.segmentation.architecture:network_predictor")
+        path = PREDICTORS.get(self.architecture, "phytoscan.segmentation.networks.base:network_predictor")
         return resolve_name(path)(self)
 
 

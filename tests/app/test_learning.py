@@ -14,7 +14,7 @@ from phytoscan.core.formats.files import read_json
 from phytoscan.core.formats.images import read_image
 from phytoscan.core.formats.tables import read_table
 from phytoscan.core.settings import read_settings
-from phytoscan.segmentation import training as loop
+from phytoscan.segmentation.training import loop
 from tests.segmentation.toys import toy_plant
 
 RECIPE = """

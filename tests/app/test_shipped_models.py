@@ -14,7 +14,7 @@ from phytoscan.core.cloud import CLASSES, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.segmentation.ranking import Doubt, rank_by_doubt
-from phytoscan.segmentation.scores import confusion_matrix, scores
+from phytoscan.segmentation.scoring.scores import confusion_matrix, scores
 from phytoscan.simulation.rice import STEM, grow_rice
 from phytoscan.simulation.structured_light import Stage
 from phytoscan.simulation.turntable_rig import turntable_calibration

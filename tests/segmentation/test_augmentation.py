@@ -5,10 +5,10 @@ import pytest
 
 from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES
 from phytoscan.core.errors import InputError
-from phytoscan.segmentation.augmentation import Augmenter, centre
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.leaves import find_leaves
-from phytoscan.segmentation.recipes import Augmentation
+from phytoscan.segmentation.augment.augmenter import Augmenter, centre
+from phytoscan.segmentation.datasets.dataset import Dataset
+from phytoscan.segmentation.datasets.leaves import find_leaves
+from phytoscan.segmentation.training.recipes import Augmentation
 from tests.segmentation.toys import toy_dataset, toy_plant
 
 DATA = toy_dataset(6)

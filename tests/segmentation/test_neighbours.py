@@ -3,8 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phytoscan.segmentation.neighbours import ball_density, ball_query, farthest_points, interpolation, nearest
-from phytoscan.segmentation.surfaces import estimate_normals, gaussian_filter
+from phytoscan.segmentation.networks.papers.neighbours import (
+    ball_density,
+    ball_query,
+    farthest_points,
+    interpolation,
+    nearest,
+)
+from phytoscan.segmentation.networks.papers.surfaces import estimate_normals, gaussian_filter
 
 
 @st.composite

@@ -8,14 +8,14 @@ import torch
 from benchmarks.textbook_pointnet2 import Textbook
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.segmentation.architecture import build_network
-from phytoscan.segmentation.augmentation import centre
-from phytoscan.segmentation.batches import fixed_batches
-from phytoscan.segmentation.layers import Head, dense_layers
-from phytoscan.segmentation.lean_layers import lean_logits
+from phytoscan.segmentation.augment.augmenter import centre
 from phytoscan.segmentation.model import segment_cloud
-from phytoscan.segmentation.panicle3d import Patches, PointConv
-from phytoscan.segmentation.training import train_model
+from phytoscan.segmentation.networks.base import build_network
+from phytoscan.segmentation.networks.papers.fused_layers import lean_logits
+from phytoscan.segmentation.networks.papers.layers import Head, dense_layers
+from phytoscan.segmentation.networks.papers.panicle3d import Patches, PointConv
+from phytoscan.segmentation.training.batches import fixed_batches
+from phytoscan.segmentation.training.loop import train_model
 from tests.segmentation.toys import SMALL, toy_dataset, toy_plant, toy_recipe
 
 NAMES = ["pointnet2", "panicle3d", "pointnet"]

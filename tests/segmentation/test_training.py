@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from phytoscan.core.cloud import RICE_CLASSES, Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.segmentation import training
-from phytoscan.segmentation.dataset import Dataset, Example
-from phytoscan.segmentation.evaluation import score_model
+from phytoscan.segmentation.datasets.dataset import Dataset, Example
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.recipes import PRESETS, preset
-from phytoscan.segmentation.scores import confusion_matrix, intervals, majority_confusion, scores
-from phytoscan.segmentation.training import class_weights, split_for_training, train_model
+from phytoscan.segmentation.scoring.evaluation import score_model
+from phytoscan.segmentation.scoring.scores import confusion_matrix, intervals, majority_confusion, scores
+from phytoscan.segmentation.training import loop as training
+from phytoscan.segmentation.training.loop import class_weights, split_for_training, train_model
+from phytoscan.segmentation.training.recipes import PRESETS, preset
 from tests.segmentation.toys import toy_dataset, toy_recipe
 
 DATA = toy_dataset(4)

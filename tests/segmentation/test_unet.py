@@ -9,16 +9,16 @@ from torch.utils._pytree import tree_map_only
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.segmentation.architecture import build_network
-from phytoscan.segmentation.dataset import Dataset
+from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model, segment_cloud
-from phytoscan.segmentation.recipes import preset
-from phytoscan.segmentation.sparse_kernel import convolve
-from phytoscan.segmentation.sparse_layers import SparseConvolution, _orthogonal
-from phytoscan.segmentation.training import train_model
-from phytoscan.segmentation.unet_inference import _look
-from phytoscan.segmentation.unet_samples import crop, degrade
-from phytoscan.segmentation.voxels import join, point_spacing, seen_colours, voxel_size, voxelise
+from phytoscan.segmentation.networks.base import build_network
+from phytoscan.segmentation.networks.unet.inference import _look
+from phytoscan.segmentation.networks.unet.kernel import convolve
+from phytoscan.segmentation.networks.unet.layers import SparseConvolution, _orthogonal
+from phytoscan.segmentation.networks.unet.samples import crop, degrade
+from phytoscan.segmentation.networks.unet.voxels import join, point_spacing, seen_colours, voxel_size, voxelise
+from phytoscan.segmentation.training.loop import train_model
+from phytoscan.segmentation.training.recipes import preset
 
 OPTIONS = {"voxel": 2.0, "widths": [16, 32, 16]}
 
@@ -99,7 +99,7 @@ def test_muon_evens_out_singular_values():
 
 
 def test_an_interrupted_run_ends_with_the_same_weights(monkeypatch):
-    monkeypatch.setattr("phytoscan.segmentation.training.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("phytoscan.segmentation.training.loop.CHECKPOINT_SECONDS", 0)
     data, saved = Dataset.from_clouds([blob(500), blob(2, 1, 90)], "abc"), []
     recipe = preset("unet", steps=6, batch_size=1, validation=0, options=OPTIONS)
     whole = train_model(data, recipe, save=lambda model: saved.append(model.to_bytes()), device="cpu")

@@ -4,8 +4,8 @@ import numpy as np
 
 from phytoscan.core.cloud import TOMATO_CLASSES, Cloud
 from phytoscan.core.geometry import unit
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.recipes import preset
+from phytoscan.segmentation.datasets.dataset import Dataset
+from phytoscan.segmentation.training.recipes import preset
 
 COLOURS = np.array([[60, 40, 20], [20, 20, 20], [70, 90, 30], [20, 70, 30]])
 

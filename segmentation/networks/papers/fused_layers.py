@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from phytoscan.segmentation.layers import Head, random_bits
+from phytoscan.segmentation.networks.papers.layers import Head, random_bits
 
 _PIECE = 2048
 

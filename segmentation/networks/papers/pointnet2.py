@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.augmentation import down_sample
-from phytoscan.segmentation.layers import Dense, Head, Spread, dense_layers, gather, stack_rows
-from phytoscan.segmentation.lean_layers import lean_logits
-from phytoscan.segmentation.neighbours import ball_query, farthest_points, interpolation
-from phytoscan.segmentation.sampled import Points, SampledNetwork, SampledOptions
+from phytoscan.segmentation.augment.augmenter import down_sample
+from phytoscan.segmentation.networks.papers.base import Points, SampledNetwork, SampledOptions
+from phytoscan.segmentation.networks.papers.fused_layers import lean_logits
+from phytoscan.segmentation.networks.papers.layers import Dense, Head, Spread, dense_layers, gather, stack_rows
+from phytoscan.segmentation.networks.papers.neighbours import ball_query, farthest_points, interpolation
 
 Centres = Annotated[int, Field(ge=4, le=16_384)]
 _PIECE = 4096  # Points whose activations fit a core's cache.

@@ -13,8 +13,15 @@ from phytoscan.core.geometry import rotation_about
 from phytoscan.core.jit import kernel
 from phytoscan.core.threads import parallel_ranges
 from phytoscan.segmentation.model import Model, Predictor, plant_size
-from phytoscan.segmentation.sparse_kernel import LANES, convolve
-from phytoscan.segmentation.voxels import POINT_FEATURES, VOXEL_FEATURES, Voxels, seen_colours, voxel_size, voxelise
+from phytoscan.segmentation.networks.unet.kernel import LANES, convolve
+from phytoscan.segmentation.networks.unet.voxels import (
+    POINT_FEATURES,
+    VOXEL_FEATURES,
+    Voxels,
+    seen_colours,
+    voxel_size,
+    voxelise,
+)
 
 NORM_EPSILON = 1e-5
 MAX_VOXELS = 20_000_000  # about 7 GB; a Maxi-Marvin tomato has under 300,000

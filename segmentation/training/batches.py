@@ -8,10 +8,10 @@ from itertools import count
 import numpy as np
 
 from phytoscan.core.threads import thread_count
-from phytoscan.segmentation.architecture import Architecture, Batch
-from phytoscan.segmentation.augmentation import Augmenter
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.recipes import Augmentation, Recipe
+from phytoscan.segmentation.augment.augmenter import Augmenter
+from phytoscan.segmentation.datasets.dataset import Dataset
+from phytoscan.segmentation.networks.base import Architecture, Batch
+from phytoscan.segmentation.training.recipes import Augmentation, Recipe
 
 
 def _augmenter(network: Architecture, dataset: Dataset, settings: Augmentation, seed: int) -> Augmenter:

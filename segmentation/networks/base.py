@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_map_only
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.settings import Settings, validate
-from phytoscan.segmentation.devices import choose_device
 from phytoscan.segmentation.model import ARCHITECTURES, Model, Predictor
+from phytoscan.segmentation.training.devices import choose_device
 
 
 class Batch(NamedTuple):

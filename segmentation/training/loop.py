@@ -12,13 +12,13 @@ import numpy as np
 import torch
 
 from phytoscan.core.errors import InputError, naming
-from phytoscan.segmentation.architecture import Architecture, Batch, architecture_class, build_network
-from phytoscan.segmentation.batches import BatchStream, fixed_batches
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.devices import choose_device, has_fast_bfloat16
+from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model, plant_size
-from phytoscan.segmentation.recipes import Recipe
-from phytoscan.segmentation.scores import confusion_matrix, scores
+from phytoscan.segmentation.networks.base import Architecture, Batch, architecture_class, build_network
+from phytoscan.segmentation.scoring.scores import confusion_matrix, scores
+from phytoscan.segmentation.training.batches import BatchStream, fixed_batches
+from phytoscan.segmentation.training.devices import choose_device, has_fast_bfloat16
+from phytoscan.segmentation.training.recipes import Recipe
 
 log = logging.getLogger(__name__)
 

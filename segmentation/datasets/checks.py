@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES
-from phytoscan.segmentation.dataset import Dataset, Example
+from phytoscan.segmentation.datasets.dataset import Dataset, Example
 from phytoscan.segmentation.model import plant_size
 
 

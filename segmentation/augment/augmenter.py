@@ -15,10 +15,10 @@ from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.geometry import rotation_about, unit
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.dataset import Dataset, Example
-from phytoscan.segmentation.leaf_moves import UP, Part, Shoot, move_leaves
-from phytoscan.segmentation.leaves import find_leaves
-from phytoscan.segmentation.recipes import Augmentation
+from phytoscan.segmentation.augment.leaf_moves import UP, Part, Shoot, move_leaves
+from phytoscan.segmentation.datasets.dataset import Dataset, Example
+from phytoscan.segmentation.datasets.leaves import find_leaves
+from phytoscan.segmentation.training.recipes import Augmentation
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def down_sample(xyz: np.ndarray, count: int, sampling: str, rng: np.random.Gener
         return np.resize(rng.permutation(len(xyz)), count)
     if sampling == "random":
         return rng.choice(len(xyz), count, replace=False)
-    from phytoscan.segmentation.neighbours import farthest_points
+    from phytoscan.segmentation.networks.papers.neighbours import farthest_points
 
     return rng.permutation(farthest_points(xyz, count, int(rng.integers(len(xyz)))))
 

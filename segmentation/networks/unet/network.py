@@ -12,13 +12,13 @@ from torch.utils._pytree import tree_map_only
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.settings import Settings
-from phytoscan.segmentation.architecture import Architecture, Batch
 from phytoscan.segmentation.model import plant_size
-from phytoscan.segmentation.sparse_kernel import LANES
-from phytoscan.segmentation.sparse_layers import Layer, Muon
-from phytoscan.segmentation.unet_inference import UNetPredictor, layer_shapes, run_unet
-from phytoscan.segmentation.unet_samples import crop, degrade
-from phytoscan.segmentation.voxels import POINT_FEATURES, Voxels, join, seen_colours, voxel_size, voxelise
+from phytoscan.segmentation.networks.base import Architecture, Batch
+from phytoscan.segmentation.networks.unet.inference import UNetPredictor, layer_shapes, run_unet
+from phytoscan.segmentation.networks.unet.kernel import LANES
+from phytoscan.segmentation.networks.unet.layers import Layer, Muon
+from phytoscan.segmentation.networks.unet.samples import crop, degrade
+from phytoscan.segmentation.networks.unet.voxels import POINT_FEATURES, Voxels, join, seen_colours, voxel_size, voxelise
 
 
 class UNetOptions(Settings):

@@ -9,10 +9,10 @@ import numpy as np
 
 from phytoscan.core.cloud import TOMATO_CLASSES
 from phytoscan.core.errors import InputError, naming
-from phytoscan.segmentation.dataset import Dataset
-from phytoscan.segmentation.leaves import find_leaves
+from phytoscan.segmentation.datasets.dataset import Dataset
+from phytoscan.segmentation.datasets.leaves import find_leaves
 from phytoscan.segmentation.model import Model, segment_cloud
-from phytoscan.segmentation.scores import confusion_matrix, intervals, majority_confusion, named_scores, scores
+from phytoscan.segmentation.scoring.scores import confusion_matrix, intervals, majority_confusion, named_scores, scores
 
 log = logging.getLogger(__name__)
 

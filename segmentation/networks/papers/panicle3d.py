@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.layers import Dense, Head, Spread, dense_layers, gather, stack_rows
-from phytoscan.segmentation.neighbours import ball_density, farthest_points, nearest
-from phytoscan.segmentation.sampled import SampledNetwork, SampledOptions
+from phytoscan.segmentation.networks.papers.base import SampledNetwork, SampledOptions
+from phytoscan.segmentation.networks.papers.layers import Dense, Head, Spread, dense_layers, gather, stack_rows
+from phytoscan.segmentation.networks.papers.neighbours import ball_density, farthest_points, nearest
 
 # By level, from the input down: points out of 2048, density radius, and widths on the way down and back up.
 SHARES = (1024, 256, 64, 36)

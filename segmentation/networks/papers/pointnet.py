@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from phytoscan.segmentation.layers import Dense, dense_layers, stack_rows
-from phytoscan.segmentation.sampled import SampledNetwork, SampledOptions
+from phytoscan.segmentation.networks.papers.base import SampledNetwork, SampledOptions
+from phytoscan.segmentation.networks.papers.layers import Dense, dense_layers, stack_rows
 
 
 class Alignment(nn.Module):

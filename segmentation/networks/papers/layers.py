@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from phytoscan.segmentation.neighbours import interpolation
+from phytoscan.segmentation.networks.papers.neighbours import interpolation
 
 
 class Spread(NamedTuple):

@@ -13,11 +13,11 @@ from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.settings import Settings
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.architecture import Architecture, Batch
-from phytoscan.segmentation.augmentation import centre, down_sample
-from phytoscan.segmentation.layers import stack_rows
-from phytoscan.segmentation.neighbours import interpolation
-from phytoscan.segmentation.surfaces import estimate_normals, gaussian_filter
+from phytoscan.segmentation.augment.augmenter import centre, down_sample
+from phytoscan.segmentation.networks.base import Architecture, Batch
+from phytoscan.segmentation.networks.papers.layers import stack_rows
+from phytoscan.segmentation.networks.papers.neighbours import interpolation
+from phytoscan.segmentation.networks.papers.surfaces import estimate_normals, gaussian_filter
 
 Points = Annotated[int, Field(ge=32, le=1_000_000)]
 Width = Annotated[int, Field(ge=4, le=2048)]

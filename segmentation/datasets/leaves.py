@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.core.cloud import TOMATO_CLASSES, Cloud
 from phytoscan.core.errors import InputError, naming
-from phytoscan.segmentation.dataset import Example
+from phytoscan.segmentation.datasets.dataset import Example
 
 STEMWORK = TOMATO_CLASSES.index("stemwork")
 
@@ -61,7 +61,7 @@ def _from_cylinders(xyz: np.ndarray, label: np.ndarray) -> Leaves:
 
 def _from_instances(xyz: np.ndarray, label: np.ndarray, instance: np.ndarray) -> Leaves:
     """A labelled leaf starts where it comes nearest to the main stem. Its number need not be its rank."""
-    from phytoscan.segmentation.neighbours import nearest
+    from phytoscan.segmentation.networks.papers.neighbours import nearest
 
     instance = np.where((label >= 0) & (label < STEMWORK), 0, instance)  # Soil and stick, whatever their numbers.
     stem = xyz[(label == STEMWORK) & (instance == 0)]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from phytoscan.segmentation.sparse_kernel import convolve, weight_gradient
-from phytoscan.segmentation.unet_inference import NORM_EPSILON
+from phytoscan.segmentation.networks.unet.inference import NORM_EPSILON
+from phytoscan.segmentation.networks.unet.kernel import convolve, weight_gradient
 
 
 class Layer(torch.nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.geometry import rigid, rotation_about
-from phytoscan.segmentation.recipes import Augmentation
+from phytoscan.segmentation.training.recipes import Augmentation
 
 UP = np.array([0.0, 0.0, 1.0])
 

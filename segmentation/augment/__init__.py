@@ -1,0 +1,1 @@
+"""Changes drawn afresh for each training sample."""

@@ -1,0 +1,1 @@
+"""Labelled clouds to learn from, split by plant."""

@@ -1,0 +1,1 @@
+"""The networks that `train` can choose from."""

@@ -1,0 +1,1 @@
+"""The default network: a U-Net on sparse voxels, which labels clouds without PyTorch."""
