@@ -12,15 +12,15 @@ import typer
 
 from phytoscan.app.commands import (
     batch,
-    calibrate,
+    calibration,
+    capturing,
     files,
     labels,
+    learning,
     lift,
     models,
     patterns,
     reconstruct,
-    rig,
-    segment,
     simulate,
     traits,
 )
@@ -33,7 +33,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (simulate, rig, files, patterns, reconstruct, calibrate, segment, labels, lift, models, traits, batch):
+for module in (
+    simulate,
+    capturing,
+    files,
+    patterns,
+    reconstruct,
+    calibration,
+    learning,
+    labels,
+    lift,
+    models,
+    traits,
+    batch,
+):
     app.add_typer(module.commands)
 
 

@@ -26,12 +26,12 @@ from benchmarks.calibration_scenes import (
 from benchmarks.timing import print_table, real_data
 from benchmarks.turntable_scenes import HARSH, covered, fit_sphere, mesh_distances, tilted_rig
 from phytoscan.acquisition.opening import open_rig
-from phytoscan.app.calibrating import calibrate_booth, calibrate_projector, calibrate_turntable
-from phytoscan.app.corner_tables import read_booth_corners
-from phytoscan.app.importing import import_views
-from phytoscan.app.live_calibration import calibrate_booth_live, calibrate_projector_live, calibrate_turntable_live
-from phytoscan.app.reconstructing import load_booth, reconstruct
-from phytoscan.app.scanning import scan
+from phytoscan.app.calibrating.corner_tables import read_booth_corners
+from phytoscan.app.calibrating.live import calibrate_booth_live, calibrate_projector_live, calibrate_turntable_live
+from phytoscan.app.calibrating.recorded import calibrate_booth, calibrate_projector, calibrate_turntable
+from phytoscan.app.capturing.import_views import import_views
+from phytoscan.app.capturing.scan import scan
+from phytoscan.app.clouds.reconstruct import load_booth, reconstruct
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.checking import check_board
 from phytoscan.calibration.plant_check import check_silhouettes

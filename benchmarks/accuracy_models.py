@@ -13,11 +13,11 @@ from scipy.stats import spearmanr
 
 from benchmarks.booth_data import tomato_capture
 from benchmarks.timing import print_table, real_data
-from phytoscan.app.datasets import read_dataset
-from phytoscan.app.lifting import lift_labels
-from phytoscan.app.reconstructing import reconstruct
-from phytoscan.app.retraining import shipped_recipe, simulate_dataset
-from phytoscan.app.segmenting import load_model
+from phytoscan.app.clouds.reconstruct import reconstruct
+from phytoscan.app.learning.datasets import read_dataset
+from phytoscan.app.learning.lift import lift_labels
+from phytoscan.app.learning.segment import load_model
+from phytoscan.app.synthetic.retrain import shipped_recipe, simulate_dataset
 from phytoscan.core.camera import Camera
 from phytoscan.core.cloud import TOMATO_CLASSES
 from phytoscan.segmentation.datasets.dataset import Dataset

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import print_table, real_data
-from phytoscan.app.measuring import measure_cloud
-from phytoscan.app.simulated_scans import ScannedPlant, scan_plant
+from phytoscan.app.measuring.measure import measure_cloud
+from phytoscan.app.synthetic.scans import ScannedPlant, scan_plant
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.geometry import unit
 from phytoscan.simulation.booth import BOUNDS
@@ -102,7 +102,7 @@ class Tally:
 
 
 def simulated(kind: str, seed: int, count: int, predicted: bool) -> None:
-    from phytoscan.app.segmenting import load_model, segment
+    from phytoscan.app.learning.segment import load_model, segment
 
     true_labels, predictions = Tally(), Tally()
     model = load_model(kind) if predicted else None

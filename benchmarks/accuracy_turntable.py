@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.timing import print_table, real_data
 from benchmarks.turntable_scenes import covered, fit_sphere, mesh_distances, plane_distances, simulate_scan, tilted_rig
-from phytoscan.app.calibrating import calibrate_projector
-from phytoscan.app.stitching import stitch
+from phytoscan.app.calibrating.recorded import calibrate_projector
+from phytoscan.app.clouds.stitch import stitch
 from phytoscan.core.formats.cameras.opencv import read_opencv_pair
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import list_files

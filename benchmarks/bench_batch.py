@@ -12,9 +12,9 @@ import psutil
 
 from benchmarks.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table, real_data
-from phytoscan.app.batch import run
-from phytoscan.app.importing import import_views
-from phytoscan.app.scanning import scan
+from phytoscan.app.batch.runner import run
+from phytoscan.app.capturing.import_views import import_views
+from phytoscan.app.capturing.scan import scan
 
 
 def make_capture(folder: Path) -> str:

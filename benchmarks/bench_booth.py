@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.baselines import BOUNDS, Scene, dense_carving_seconds, tomato_scene
 from benchmarks.booth_data import maize_plants, tomato_capture
 from benchmarks.timing import best_of, measure_command, print_table
-from phytoscan.app.reconstructing import load_booth
+from phytoscan.app.clouds.reconstruct import load_booth
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import MissingDependencyError, import_open3d
 from phytoscan.reconstruction.carving.carver import carve

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.booth_data import tomato_capture
 from benchmarks.timing import best_of, measure_command, print_table, real_data
 from phytoscan.app import load_model, reconstruct, segment
-from phytoscan.app.simulated_scans import scan_plant
+from phytoscan.app.synthetic.scans import scan_plant
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.formats.clouds.dispatch import write_cloud
 

@@ -20,7 +20,7 @@ from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig import Rig
 from phytoscan.acquisition.rig_file import BaslerSettings
 from phytoscan.acquisition.simulated.devices import mosaic
-from phytoscan.app.scanning import scan_list
+from phytoscan.app.capturing.scan import scan_list
 from phytoscan.core.calibration import background_path, write_calibration
 from phytoscan.core.capture import Capture
 from phytoscan.core.formats.images import write_image

@@ -81,7 +81,7 @@ def ours(folder, clouds, precision):
 
 
 def write_plants(folder):
-    from phytoscan.app.simulated_scans import scan_plant
+    from phytoscan.app.synthetic.scans import scan_plant
     from phytoscan.segmentation.augment.augmenter import centre, down_sample
     from phytoscan.segmentation.networks.base import build_network
 

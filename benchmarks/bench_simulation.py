@@ -8,7 +8,7 @@ from embreex.mesh_construction import TriangleMesh
 from embreex.rtcore_scene import EmbreeScene
 
 from benchmarks.timing import best_of, measure_command, print_table
-from phytoscan.app.simulated_scans import scan_plant
+from phytoscan.app.synthetic.scans import scan_plant
 from phytoscan.core.threads import limit_threads
 from phytoscan.simulation.booth import booth_calibration, render_booth, render_silhouettes
 from phytoscan.simulation.tomato import grow_tomato

@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table
-from phytoscan.app.measuring import measure
-from phytoscan.app.simulated_scans import scan_plant
+from phytoscan.app.measuring.measure import measure
+from phytoscan.app.synthetic.scans import scan_plant
 from phytoscan.core.formats.clouds.dispatch import write_cloud
 from phytoscan.simulation.mesh import sample_surface
 from phytoscan.simulation.rice import grow_rice

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import real_data
-from phytoscan.app.importing import import_views
+from phytoscan.app.capturing.import_views import import_views
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.capture import CaptureWriter

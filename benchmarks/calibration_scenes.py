@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from phytoscan.app.operators import follow
+from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.guidance import DEPTHS, LEANS, PLACES, Advice
 from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.calibration.targets.detection import Detection

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from phytoscan.app.commands.capturing import signals_as_interrupt
 from phytoscan.app.commands.reconstruct import Bounds, OtherCalibration, Refine, Strict, Thresholds, Voxel
-from phytoscan.app.commands.rig import signals_as_interrupt
 
 commands = typer.Typer()
 
@@ -38,7 +38,7 @@ def run(
     watch: Annotated[bool, Option("--watch", help="Go on with new captures as they appear, until Ctrl-C.")] = False,
 ) -> None:
     """Take captures to clouds, labels, traits and a report. Exits with 1 if any plant failed."""
-    from phytoscan.app.batch import run
+    from phytoscan.app.batch.runner import run
     from phytoscan.core.errors import PhytoscanError
 
     batch = run(
@@ -87,7 +87,7 @@ def view(
     browser: Browser = True,
 ) -> None:
     """Show a cloud or a capture in the browser, with the cameras and each view's colours."""
-    from phytoscan.app.viewing import Viewer, view_page
+    from phytoscan.app.web.viewer import Viewer, view_page
     from phytoscan.core.formats.files import write_text
 
     page = view_page(source, units, up)
@@ -109,7 +109,7 @@ def station(
     browser: Browser = True,
 ) -> None:
     """The operator's page: type a plant id, press Scan, see the result."""
-    from phytoscan.app.station import open_station
+    from phytoscan.app.web.station import open_station
 
     with signals_as_interrupt(), open_station(rig, output, model=model, kind=kind, port=port) as site:
         _serve(site.url, browser)

@@ -19,7 +19,7 @@ def convert(
     up: Annotated[str, Option(metavar="x|y|z", help="The axis that points up in IN; -x, -y and -z work too.")] = "z",
 ) -> None:
     """Convert a cloud to another format, in millimetres with z up."""
-    from phytoscan.app.converting import convert
+    from phytoscan.app.clouds.convert import convert
 
     print(f"{output}: {len(convert(source, output, units, up)):,} points")
 
@@ -48,7 +48,7 @@ def views(
     ] = None,
 ) -> None:
     """Make a booth capture from calibrated photographs, masks or both."""
-    from phytoscan.app.importing import import_views
+    from phytoscan.app.capturing.import_views import import_views
 
     capture = import_views(cameras, output, images, masks, backgrounds, plant, time, units, up, shift, bounds)
     counts = f"{len(capture.select('colour'))} photographs, {len(capture.select('mask'))} masks"

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from phytoscan.app.commands.rig import parse_changes
+from phytoscan.app.commands.capturing import parse_changes
 
 commands = typer.Typer()
 labels = typer.Typer(no_args_is_help=True, help="Check, preview and make labelled clouds.")
@@ -29,8 +29,8 @@ def check(
     dataset: DatasetPath, classes: Classes = None, mapping: Labels = None, units: Units = None, up: Up = None
 ) -> None:
     """List a dataset's clouds, plants and classes, and its faults."""
-    from phytoscan.app.datasets import check_dataset
-    from phytoscan.app.evaluating import as_text
+    from phytoscan.app.learning.datasets import check_dataset
+    from phytoscan.app.learning.evaluate import as_text
     from phytoscan.core.errors import InputError
 
     data, faults = check_dataset(dataset, classes=classes, labels=mapping, units=units, up=up)
@@ -60,9 +60,9 @@ def preview(
     up: Up = None,
 ) -> None:
     """Draw a plant under each augmentation, or under the combination that --model and --set give."""
-    from phytoscan.app.dataset_files import describe_dataset
-    from phytoscan.app.previewing import preview_augmentations
-    from phytoscan.app.training import choose_recipe
+    from phytoscan.app.learning.dataset_file import describe_dataset
+    from phytoscan.app.learning.preview import preview_augmentations
+    from phytoscan.app.learning.train import choose_recipe
 
     source = describe_dataset(dataset, {"classes": classes, "labels": mapping, "units": units, "up": up})
     recipe = choose_recipe(model or "pointnet2", parse_changes(assignments))[0]

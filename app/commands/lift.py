@@ -28,7 +28,7 @@ def lift(
     kind: Annotated[str, Option(metavar="tomato|rice", help="Whose class names --classes uses.")] = "tomato",
 ) -> None:
     """Label a cloud by a vote among annotated photographs."""
-    from phytoscan.app.lifting import TOMATOWUR_CLASSES, lift_labels
+    from phytoscan.app.learning.lift import TOMATOWUR_CLASSES, lift_labels
 
     label = lift_labels(cloud, annotations, output, cameras, classes or TOMATOWUR_CLASSES, kind).label
     assert label is not None

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from phytoscan.app.commands.capturing import parse_changes
 from phytoscan.app.commands.labels import Changes, labels
-from phytoscan.app.commands.rig import parse_changes
 
 commands = typer.Typer()
 
@@ -22,8 +22,8 @@ def rank(
     up: Annotated[str, Option(metavar="x|y|z", help="Their upward axis.")] = "z",
 ) -> None:
     """List the clouds most worth labelling next: those the model doubts, and that differ from each other."""
-    from phytoscan.app.evaluating import as_text
-    from phytoscan.app.ranking import RankedCloud, rank_clouds
+    from phytoscan.app.learning.evaluate import as_text
+    from phytoscan.app.learning.rank import RankedCloud, rank_clouds
 
     rows = rank_clouds(clouds, model, output, units, up)
     print(as_text([list(RankedCloud._fields), *map(list, rows[:top])]))
@@ -39,7 +39,7 @@ def retrain(
     device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to train.")] = "auto",
 ) -> None:
     """Make the tomato or rice model from nothing: simulate plants, scan and reconstruct them, and train."""
-    from phytoscan.app.retraining import retrain
+    from phytoscan.app.synthetic.retrain import retrain
 
     changes = parse_changes(assignments) | ({} if minutes is None else {"minutes": minutes})
     retrain(kind, output, plants=plants, changes=changes, device=device)

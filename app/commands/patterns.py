@@ -59,7 +59,7 @@ def patterns(
     time: Annotated[str | None, Option(help="When it was scanned, as 2026-05-27T14:30. Default: now.")] = None,
 ) -> None:
     """Make a turntable capture from structured-light frames."""
-    from phytoscan.app.pattern_import import import_patterns
+    from phytoscan.app.capturing.import_patterns import import_patterns
     from phytoscan.core.patterns.named import projector_size
 
     capture = import_patterns(
@@ -92,7 +92,7 @@ def stitch(
     sigma: Annotated[float | None, Option(metavar="MM", help="Of the Gaussian filter; 0 for none.")] = None,
 ) -> None:
     """Register and fuse partial clouds that were taken at roughly known turntable angles."""
-    from phytoscan.app.stitching import stitch
+    from phytoscan.app.clouds.stitch import stitch
 
     result = stitch(clouds, output, angles=_angles(angles), step=step, units=units, up=up, voxel=voxel, sigma=sigma)
     for stop in result.summary["stops"]:

@@ -38,7 +38,7 @@ def reconstruct(
     mesh: Annotated[Path | None, typer.Option(metavar="FILE.ply", help="Booth: also write a watertight mesh.")] = None,
 ) -> None:
     """Turn a booth or turntable capture into a point cloud."""
-    from phytoscan.app.reconstructing import reconstruct
+    from phytoscan.app.clouds.reconstruct import reconstruct
 
     summary = reconstruct(
         capture,

@@ -14,7 +14,7 @@ def demo(
     scale: Annotated[float, typer.Option(help="Size of the pictures: 0.25 is quick and coarse.")] = 1.0,
 ) -> None:
     """Take a simulated plant from scan to cloud, labels, traits and report."""
-    from phytoscan.app.demonstrating import demo
+    from phytoscan.app.synthetic.demo import demo
 
     demo(output, rig, seed, scale)
 
@@ -37,7 +37,7 @@ def simulate(
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes. Default: one a core.")] = None,
 ) -> None:
     """Make labelled clouds of simulated plants, with their true traits."""
-    from phytoscan.app.simulating import simulate
+    from phytoscan.app.synthetic.simulate import simulate
 
     simulate(
         kind,

@@ -28,7 +28,7 @@ def traits(
     up: Annotated[str, Option(metavar="x|y|z", help="The axis that points up in LABELLED.")] = "z",
 ) -> None:
     """Measure a labelled plant."""
-    from phytoscan.app.measuring import measure
+    from phytoscan.app.measuring.measure import measure
 
     rows = measure(
         cloud,
@@ -55,6 +55,6 @@ def compare(
     plot: Annotated[Path | None, Option(help="Also plot the pairs: PNG, SVG or PDF.")] = None,
 ) -> None:
     """Score a traits table against manual measurements."""
-    from phytoscan.app.comparing import compare, describe_scores
+    from phytoscan.app.measuring.compare import compare, describe_scores
 
     print(describe_scores(compare(traits, manual, output, plot)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.simulated.faults import Faults
-from phytoscan.app.scanning import scan, scan_list
+from phytoscan.app.capturing.scan import scan, scan_list
 from phytoscan.core import capture as capture_module
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import PhytoscanError, describe

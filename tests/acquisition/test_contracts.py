@@ -23,7 +23,7 @@ from phytoscan.acquisition.rig_file import (
     TurntableSettings,
     UsbSettings,
 )
-from phytoscan.app.scanning import scan
+from phytoscan.app.capturing.scan import scan
 from phytoscan.core.errors import DeviceError, PhytoscanError
 from phytoscan.core.patterns.named import pattern_sequence
 from tests.acquisition.emulator import Emulator

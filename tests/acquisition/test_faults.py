@@ -12,7 +12,7 @@ import pytest
 from phytoscan.acquisition.devices import PositionLostError
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.simulated.faults import Fault
-from phytoscan.app.scanning import BeltError, scan, scan_list
+from phytoscan.app.capturing.scan import BeltError, scan, scan_list
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import DeviceError
 

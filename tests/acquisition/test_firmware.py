@@ -282,7 +282,7 @@ HOST = """
 import sys
 from phytoscan.acquisition.drivers.controller import Controller
 from phytoscan.acquisition.rig_file import ControllerSettings
-from phytoscan.app.commands.rig import signals_as_interrupt
+from phytoscan.app.commands.capturing import signals_as_interrupt
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings = ControllerSettings(driver="firmware", port=sys.argv[1], silence_s=float(sys.argv[2]), reply_s=5, boot_s=30)

@@ -6,9 +6,9 @@ import pytest
 
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.replay import NotRecordedError
-from phytoscan.app.importing import import_views
-from phytoscan.app.reconstructing import reconstruct
-from phytoscan.app.scanning import scan
+from phytoscan.app.capturing.import_views import import_views
+from phytoscan.app.capturing.scan import scan
+from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.core.errors import InputError
 from phytoscan.core.patterns.named import pattern_sequence
 

@@ -10,7 +10,7 @@ from phytoscan.acquisition.devices import CameraArray, Light
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig import Rig
 from phytoscan.acquisition.rig_file import ScanSettings, read_rig_file
-from phytoscan.app.rig_setup import EXAMPLES, write_rig_file
+from phytoscan.app.capturing.rig_setup import EXAMPLES, write_rig_file
 from phytoscan.core.errors import DeviceError, InputError
 from phytoscan.core.geometry import rigid, transform_points
 from phytoscan.simulation.turntable_rig import sphere

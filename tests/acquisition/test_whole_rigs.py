@@ -8,8 +8,8 @@ from phytoscan.acquisition.drivers import basler
 from phytoscan.acquisition.drivers.flash_images import flash_images
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.simulated.devices import mosaic
-from phytoscan.app.reconstructing import reconstruct
-from phytoscan.app.scanning import scan, scan_list
+from phytoscan.app.capturing.scan import scan, scan_list
+from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.core.calibration import write_calibration
 from phytoscan.core.capture import read_capture
 from phytoscan.core.formats.images import demosaic

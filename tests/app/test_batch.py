@@ -12,11 +12,11 @@ import numpy as np
 import psutil
 import pytest
 
-from phytoscan.app import pipeline
-from phytoscan.app.batch import open_runner, run
-from phytoscan.app.planning import Planner
-from phytoscan.app.scanning import scan
-from phytoscan.app.segmenting import load_model, save_model
+from phytoscan.app.batch import plant as pipeline
+from phytoscan.app.batch.plan import Planner
+from phytoscan.app.batch.runner import open_runner, run
+from phytoscan.app.capturing.scan import scan
+from phytoscan.app.learning.segment import load_model, save_model
 from phytoscan.app.workers import WorkerLostError, Workers
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import read_cloud

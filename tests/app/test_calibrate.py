@@ -10,12 +10,12 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.calibration_scenes import POT, axis_errors, board_poses, exact_sightings, knocked, volume_errors
 from phytoscan.acquisition.opening import open_rig
-from phytoscan.app.board_frames import stop_angles
-from phytoscan.app.corner_tables import read_booth_corners, write_corners
-from phytoscan.app.live_calibration import calibrate_booth_live, calibrate_projector_live, calibrate_turntable_live
-from phytoscan.app.operators import SimulatedOperator
-from phytoscan.app.reconstructing import reconstruct
-from phytoscan.app.scanning import scan
+from phytoscan.app.calibrating.board_frames import stop_angles
+from phytoscan.app.calibrating.corner_tables import read_booth_corners, write_corners
+from phytoscan.app.calibrating.live import calibrate_booth_live, calibrate_projector_live, calibrate_turntable_live
+from phytoscan.app.calibrating.operators import SimulatedOperator
+from phytoscan.app.capturing.scan import scan
+from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.core.calibration import background_path, read_calibration, write_calibration
 from phytoscan.core.errors import InputError

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from phytoscan.app.datasets import check_dataset, read_dataset
+from phytoscan.app.learning.datasets import check_dataset, read_dataset
 from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import write_cloud

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from phytoscan.app.importing import import_views
+from phytoscan.app.capturing.import_views import import_views
 from phytoscan.core.calibration import Calibration, write_calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.capture import read_capture

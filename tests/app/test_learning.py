@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from phytoscan.app import studying, training
-from phytoscan.app.segmenting import load_model
+from phytoscan.app.learning import study as studying
+from phytoscan.app.learning import train as training
+from phytoscan.app.learning.segment import load_model
 from phytoscan.core.cloud import TOMATO_CLASSES, Cloud
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.formats.files import read_json

@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from phytoscan.app.importing import import_views
-from phytoscan.app.lifting import lift_labels
-from phytoscan.app.measuring import measure_cloud
-from phytoscan.app.reconstructing import reconstruct
+from phytoscan.app.capturing.import_views import import_views
+from phytoscan.app.clouds.reconstruct import reconstruct
+from phytoscan.app.learning.lift import lift_labels
+from phytoscan.app.measuring.measure import measure_cloud
 from phytoscan.core.calibration import Calibration, write_calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.cloud import Cloud

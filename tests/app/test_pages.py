@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from phytoscan.app.batch import run
-from phytoscan.app.station import open_station
-from phytoscan.app.viewing import Viewer, view_page
+from phytoscan.app.batch.runner import run
+from phytoscan.app.web.station import open_station
+from phytoscan.app.web.viewer import Viewer, view_page
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import DeviceError
 from tests.app.batch_captures import five_plants, make_capture, rows

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from plyfile import PlyData
 
-from phytoscan.app.reconstructing import reconstruct
+from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.core.calibration import Calibration, background_path, write_calibration
 from phytoscan.core.capture import CaptureWriter
 from phytoscan.core.formats.clouds.dispatch import read_cloud

@@ -13,10 +13,10 @@ import pytest
 from phytoscan.acquisition.devices import ScanStoppedError
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig import Stop
-from phytoscan.app import scan_files
-from phytoscan.app.diagnosing import check_rig
-from phytoscan.app.plant_lists import read_plant_list
-from phytoscan.app.scanning import BeltError, scan, scan_list
+from phytoscan.app.capturing import writer as scan_files
+from phytoscan.app.capturing.doctor import check_rig
+from phytoscan.app.capturing.plant_lists import read_plant_list
+from phytoscan.app.capturing.scan import BeltError, scan, scan_list
 from phytoscan.core import capture as capture_module
 from phytoscan.core.calibration import background_path, write_calibration
 from phytoscan.core.capture import CaptureWriter, read_capture

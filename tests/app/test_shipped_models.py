@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from phytoscan.app import evaluate, load_model, rank_clouds, read_dataset, segment
-from phytoscan.app.training_scans import training_scan
+from phytoscan.app.synthetic.training_scans import training_scan
 from phytoscan.core.cloud import CLASSES, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from phytoscan.app.datasets import read_dataset
-from phytoscan.app.reconstructing import reconstruct
-from phytoscan.app.simulating import scan_plant
+from phytoscan.app.clouds.reconstruct import reconstruct
+from phytoscan.app.learning.datasets import read_dataset
+from phytoscan.app.synthetic.simulate import scan_plant
 from phytoscan.core.cloud import TOMATO_CLASSES
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.tables import read_table

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from phytoscan.app.comparing import compare, read_traits
-from phytoscan.app.measuring import write_traits
+from phytoscan.app.measuring.compare import compare, read_traits
+from phytoscan.app.measuring.measure import write_traits
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import write_cloud

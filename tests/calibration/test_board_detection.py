@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.calibration_scenes import photograph
-from phytoscan.app.board_frames import find_boards
+from phytoscan.app.calibrating.board_frames import find_boards
 from phytoscan.calibration.targets.boards import Board, parse_board
 from phytoscan.calibration.targets.detection import Detection, detect_board, explain_miss
 from phytoscan.calibration.targets.printing import board_picture

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks.calibration_scenes import BOOTH_BOARD as BOARD
 from benchmarks.calibration_scenes import POT, board_poses, exact_sightings, knocked, volume_errors
-from phytoscan.app.operators import follow
+from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.colour import colour_gains
 from phytoscan.calibration.guidance import Guide

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.calibration_scenes import BOOTH_BOARD as BOARD
 from benchmarks.calibration_scenes import exact_sightings, knocked, volume_errors
-from phytoscan.app.operators import follow
+from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.checking import check_board
 from phytoscan.calibration.plant_check import check_silhouettes
 from phytoscan.core.errors import InputError

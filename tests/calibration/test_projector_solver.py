@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.calibration_scenes import board_poses, exact_corners, volume_errors
-from phytoscan.app.operators import follow
+from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.checking import check_board
 from phytoscan.calibration.projector import solve_projector
 from phytoscan.calibration.response import response_from_ramp

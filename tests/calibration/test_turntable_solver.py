@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.calibration_scenes import axis_errors, exact_corners
-from phytoscan.app.operators import follow
+from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.calibration.turntable import solve_turntable
 from phytoscan.core.calibration import Quality

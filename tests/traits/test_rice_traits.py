@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from phytoscan.app.measuring import measure_cloud
+from phytoscan.app.measuring.measure import measure_cloud
 from phytoscan.core.cloud import Cloud
 from phytoscan.simulation.mesh import sample_surface
 from phytoscan.simulation.rice import grow_rice

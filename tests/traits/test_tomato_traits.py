@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phytoscan.app.measuring import measure_cloud
+from phytoscan.app.measuring.measure import measure_cloud
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about
@@ -194,7 +194,7 @@ def test_a_cloud_that_is_no_plant_gives_values_or_flags(count, shape, kind):
 
 def test_a_carved_tomato_against_its_generator():
     from benchmarks.accuracy_traits import Tally
-    from phytoscan.app.simulated_scans import scan_plant
+    from phytoscan.app.synthetic.scans import scan_plant
     from phytoscan.traits.comparison import compare_traits
 
     tally = Tally()

@@ -1,0 +1,1 @@
+"""Many plants at once: what is left to do, doing it, and the tables that record it."""

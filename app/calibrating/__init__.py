@@ -1,0 +1,1 @@
+"""Calibrating a rig from recorded or live pictures, checking a calibration, and exporting it."""

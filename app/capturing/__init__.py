@@ -1,0 +1,1 @@
+"""Making captures: scanning with a rig, checking a rig, and importing pictures taken by other software."""

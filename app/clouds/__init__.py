@@ -1,0 +1,1 @@
+"""From a capture or from other clouds to one cloud on disk."""

@@ -1,0 +1,1 @@
+"""Labelling clouds, and training and scoring the models that do it."""

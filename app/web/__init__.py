@@ -1,0 +1,1 @@
+"""Pages: reports, the cloud viewer and the operator's station."""
