@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.timing import print_table
 from tests.acquisition import avr_board
 from tests.acquisition.campaign import campaign
-from tests.acquisition.test_firmware import thousand_moves
+from tests.acquisition.drivers.test_firmware import thousand_moves
 
 
 def firmware(folder: Path) -> None:

@@ -36,7 +36,7 @@ def alone(tmp_path_factory):
 def test_two_hundred_scans_under_random_faults(tmp_path):
     # In a process of its own, since it forks and the test runner's process holds threads.
     script = f"from tests.acquisition.campaign import *; print([*map(dict, campaign({str(tmp_path)!r}, range(200)))])"
-    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     endings, struck = ast.literal_eval(done.stdout)
     assert sum(endings.values()) == 200

@@ -11,7 +11,7 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import write_cloud
 from tests.segmentation.toys import toy_plant
 
-STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
+STUDIES = Path(__file__).parents[3] / "benchmarks" / "studies"
 
 
 def plain(seed, **changes):

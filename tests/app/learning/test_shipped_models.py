@@ -19,7 +19,7 @@ from phytoscan.simulation.rice import STEM, grow_rice
 from phytoscan.simulation.structured_light import Stage
 from phytoscan.simulation.turntable_rig import turntable_calibration
 
-STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
+STUDIES = Path(__file__).parents[3] / "benchmarks" / "studies"
 
 
 def iou(truth, labelled):

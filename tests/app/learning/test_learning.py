@@ -192,7 +192,7 @@ def test_a_study_of_folds_runs_on_a_cluster(home, tmp_path, monkeypatch):
 
 
 def test_the_study_files_are_valid():
-    folder = Path(__file__).parents[2] / "benchmarks" / "studies"
+    folder = Path(__file__).parents[3] / "benchmarks" / "studies"
     counts = {}
     for path in folder.glob("*.toml"):
         if "[[method]]" in path.read_text():
