@@ -19,7 +19,7 @@ from phytoscan.app.learning.lift import lift_labels
 from phytoscan.app.learning.segment import load_model
 from phytoscan.app.synthetic.retrain import shipped_recipe, simulate_dataset
 from phytoscan.core.camera import Camera
-from phytoscan.core.cloud import TOMATO_CLASSES
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import segment_cloud
 from phytoscan.segmentation.ranking import measure_doubt
@@ -58,7 +58,7 @@ def without_colour(dataset):
 def shipped():
     sets = [(f"simulated {kind}", simulate_dataset(kind, TEST_SEEDS), load_model(kind)) for kind in ("tomato", "rice")]
     for name, cloud in real_tomatoes():
-        sets.append((f"real tomato, {name}", Dataset.from_clouds([cloud], TOMATO_CLASSES), load_model("tomato")))
+        sets.append((f"real tomato, {name}", Dataset.from_clouds([cloud], SHOOT_CLASSES), load_model("tomato")))
     sets += [(f"{name}, no colour", without_colour(data), model) for name, data, model in sets]
     sets += [(f"real {name}", data, model) for name, data, model, _ in real_sets()]
     rows = []
@@ -116,8 +116,8 @@ def designs():
     for name, steps in [("attention", 300), *product(("shape-features", "unet"), (300, 1500))]:
         model = train_model(training, shipped_recipe("tomato", DESIGN | {"architecture": name, "steps": steps}))
         found = score_model(model, validation, ranks=False).scores()
-        rows.append([name, steps, *(found[f"{label}_iou"] for label in TOMATO_CLASSES)])
-    print_table("IoU on simulated validation tomatoes", ["design", "steps", *TOMATO_CLASSES], rows)
+        rows.append([name, steps, *(found[f"{label}_iou"] for label in SHOOT_CLASSES)])
+    print_table("IoU on simulated validation tomatoes", ["design", "steps", *SHOOT_CLASSES], rows)
 
 
 def main():

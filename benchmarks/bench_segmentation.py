@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import best_of, print_table
-from phytoscan.core.cloud import TOMATO_CLASSES
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 
 EVERY_AUGMENTATION = {
@@ -70,7 +70,7 @@ def ours(folder, clouds, precision):
     plants = [read_cloud(path) for path in sorted(folder.glob("*.ply"))]
     settings = {"augment": EVERY_AUGMENTATION, "precision": precision, "validation": 0}
     recipe = preset("pointnet2", batch_size=clouds, steps=6, **settings)
-    model = train_model(Dataset.from_clouds(plants, TOMATO_CLASSES), recipe, device="cpu")
+    model = train_model(Dataset.from_clouds(plants, SHOOT_CLASSES), recipe, device="cpu")
     first, last = model.record["history"][0], model.record["history"][-1]
     steps = (last["epoch"] - first["epoch"]) * -(-len(plants) // clouds)
     figures = {"step": (last["seconds"] - first["seconds"]) / steps, "memory": peak_gigabytes()}

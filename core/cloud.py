@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import transform_points
 
 UNLABELLED = -1
-TOMATO_CLASSES = ("soil", "stick", "stemwork", "other")
-RICE_CLASSES = ("panicle", "stem")
-CLASSES = {"tomato": TOMATO_CLASSES, "rice": RICE_CLASSES}
+CLASSES = {"tomato": SHOOT_CLASSES, "rice": PANICLE_CLASSES}
 
 # Type and shape after the first axis; None stands for the number of views.
 _ARRAYS: dict[str, tuple[type, tuple[int | None, ...]]] = {
@@ -23,6 +22,7 @@ _ARRAYS: dict[str, tuple[type, tuple[int | None, ...]]] = {
     "label": (np.int32, ()),
     "instance": (np.int32, ()),
     "confidence": (np.float32, ()),
+    "blade": (np.int32, ()),
 }
 
 
@@ -36,6 +36,7 @@ class Cloud:
     - `visible` (N, V) bool: the views that really see the point.
     - `label` (N,) int32 class, -1 where unlabelled, and its `confidence` (N,) float32 from 0 to 1.
     - `instance` (N,) int32: the leaf, from 1; 0 for points of no leaf; -1 where unknown.
+    - `blade` (N,) int32: the single blade or leaflet, from 1; 0 for points of none; -1 where unknown.
     - `scalars`: any other (N,) columns, by name.
     - `meta`: small JSON values kept with the cloud, such as `plant`, `time`, `rig`, `voxel` (mm) and `flags`.
     """
@@ -50,6 +51,7 @@ class Cloud:
     confidence: np.ndarray | None = None
     scalars: dict[str, np.ndarray] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
+    blade: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for name, array in self.arrays().items():

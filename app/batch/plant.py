@@ -16,7 +16,8 @@ from phytoscan.app.measuring.measure import measure_cloud
 from phytoscan.app.web.report import write_plant_report
 from phytoscan.app.web.tiles import Tiles
 from phytoscan.core.capture import read_capture
-from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.core.errors import InputError, PhytoscanError, describe
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.formats.files import read_json, write_json
@@ -27,7 +28,7 @@ from phytoscan.traits.shoots.organs import Architecture
 
 SUMMARY = "cloud.json"
 # A pot with a stick, or a bare holder, still gives a cloud. It holds a plant if it has leaves or grain.
-LIVING = {"tomato": TOMATO_CLASSES.index("other"), "rice": RICE_CLASSES.index("panicle")}
+LIVING = {"tomato": SHOOT_CLASSES.index("other"), "rice": PANICLE_CLASSES.index("panicle")}
 MIN_LIVING_POINTS = 20
 
 

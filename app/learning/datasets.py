@@ -18,7 +18,8 @@ from phytoscan.app.learning.dataset_file import (
     is_tomatowur,
     list_clouds,
 )
-from phytoscan.core.cloud import CLASSES, TOMATO_CLASSES, UNLABELLED, Cloud
+from phytoscan.core.cloud import CLASSES, UNLABELLED, Cloud
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.clouds.columns import as_labels, our_name
 from phytoscan.core.formats.clouds.dispatch import read_cloud
@@ -157,7 +158,7 @@ def _choose_classes(settings: DatasetFile, clouds: Sequence[Cloud], expected: tu
     if names:
         return tuple(map(str, range(min(max(map(int, names)) + 1, MAX_CLASSES))))
     highest = [int(label.max(initial=0, where=label != 255)) for label in (np.asarray(cloud.label) for cloud in clouds)]
-    if max(highest) >= MAX_CLASSES or (max(highest) >= len(TOMATO_CLASSES) and len(set(highest)) > 2):
+    if max(highest) >= MAX_CLASSES or (max(highest) >= len(SHOOT_CLASSES) and len(set(highest)) > 2):
         raise InputError(
             f"the highest label of a cloud runs from {min(highest)} to {max(highest)}, as leaf numbers do. "
             'Say what they mean, as in --labels "0=stemwork,1+=other", or name the classes with --classes'

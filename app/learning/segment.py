@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from phytoscan.core.cloud import CLASSES, TOMATO_CLASSES, Cloud
+from phytoscan.core.cloud import CLASSES, Cloud
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
 from phytoscan.core.formats.files import PathLike, atomic_path
@@ -75,7 +76,7 @@ def segment(
 
 def _leaf_ranks(cloud: Cloud, classes: tuple[str, ...]) -> np.ndarray:
     """(N,) each point's leaf. All are -1, unknown, where the classes are not a tomato's or no stem is found."""
-    if classes == TOMATO_CLASSES:
+    if classes == SHOOT_CLASSES:
         from phytoscan.traits.shoots.organs import find_architecture
 
         try:

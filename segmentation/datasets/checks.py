@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES
+from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.segmentation.datasets.dataset import Dataset, Example
 from phytoscan.segmentation.model import plant_size
 
@@ -87,7 +87,7 @@ def _colours(dataset: Dataset) -> Iterator[str]:
 
 def _uprightness(dataset: Dataset) -> Iterator[str]:
     """Soil lies under a tomato, and the stem under its panicle."""
-    lowest = {TOMATO_CLASSES: 0, RICE_CLASSES: 1}.get(dataset.classes)
+    lowest = {SHOOT_CLASSES: 0, PANICLE_CLASSES: 1}.get(dataset.classes)
     lying = defaultdict(list)
     for example in dataset if lowest is not None else ():
         xyz, label = (array[:: len(array) // 20_000 + 1] for array in (example.cloud.xyz, example.label))

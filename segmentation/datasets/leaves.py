@@ -5,11 +5,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from phytoscan.core.cloud import TOMATO_CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.errors import InputError, naming
 from phytoscan.segmentation.datasets.dataset import Example
 
-STEMWORK = TOMATO_CLASSES.index("stemwork")
+STEMWORK = SHOOT_CLASSES.index("stemwork")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ _found: WeakKeyDictionary[Cloud, Leaves] = WeakKeyDictionary()
 
 def find_leaves(example: Example, classes: tuple[str, ...]) -> Leaves:
     """Leaves from the cloud's own instance labels if it has them, and else from the cylinder model of its stemwork."""
-    if classes != TOMATO_CLASSES:
+    if classes != SHOOT_CLASSES:
         raise InputError(f"leaves can only be found with the tomato classes, not with {', '.join(classes)}")
     cloud = example.cloud
     if cloud not in _found:

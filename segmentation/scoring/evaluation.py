@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phytoscan.core.cloud import TOMATO_CLASSES
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.errors import InputError, naming
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.datasets.leaves import find_leaves
@@ -74,7 +74,7 @@ def score_model(model: Model, dataset: Dataset, points: int | None = None, ranks
         with naming(example.name):
             truth, predicted = example.label[rows], np.asarray(segment_cloud(example.cloud.select(rows), model).label)
         by_rank = {}
-        if ranks and dataset.classes == TOMATO_CLASSES:
+        if ranks and dataset.classes == SHOOT_CLASSES:
             try:
                 rank = find_leaves(example, dataset.classes).rank[rows]
                 by_rank = {

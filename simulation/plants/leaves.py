@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phytoscan.core.cloud import TOMATO_CLASSES
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.simulation.mesh import Mesh, ellipsoid, merge, sheets, tube
 from phytoscan.simulation.plant import Axis
 from phytoscan.simulation.plants.blades import paint_blades, shape_blades
 from phytoscan.simulation.plants.cultivars import Form
 from phytoscan.simulation.plants.curves import Curve, arc_lengths, arch, branch_off
 
-STEMWORK, OTHER = TOMATO_CLASSES.index("stemwork"), TOMATO_CLASSES.index("other")
+STEMWORK, OTHER = SHOOT_CLASSES.index("stemwork"), SHOOT_CLASSES.index("other")
 RACHIS_STEPS, STALK_STEPS = 41, 7
 
 # Lifts points (..., 3) out of the soil and the pot.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from phytoscan.core.cloud import TOMATO_CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.geometry import unit
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.training.recipes import preset
@@ -40,7 +41,7 @@ def toy_plant(seed, leaves=4, points=100, views=15):
 
 
 def toy_dataset(count=4, **shape):
-    return Dataset.from_clouds([toy_plant(seed, **shape) for seed in range(count)], TOMATO_CLASSES)
+    return Dataset.from_clouds([toy_plant(seed, **shape) for seed in range(count)], SHOOT_CLASSES)
 
 
 SMALL = {

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phytoscan.core.cloud import RICE_CLASSES, UNLABELLED
+from phytoscan.core.cloud import UNLABELLED
+from phytoscan.core.crops import PANICLE_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import unit
 from phytoscan.traits.geometry.curves import Centreline, arc_lengths, points_at, smooth
@@ -14,7 +15,7 @@ from phytoscan.traits.geometry.sampling import Cells, search_tree, spacing, span
 from phytoscan.traits.geometry.skeleton import Skeleton
 from phytoscan.traits.panicles.culm import GRAIN_LENGTH, branch_feet, find_culm, find_neck, stem_diameter
 
-GRAIN, STEM = RICE_CLASSES.index("panicle"), RICE_CLASSES.index("stem")
+GRAIN, STEM = PANICLE_CLASSES.index("panicle"), PANICLE_CLASSES.index("stem")
 MIN_POINTS = 20
 
 

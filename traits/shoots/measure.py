@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phytoscan.core.cloud import TOMATO_CLASSES
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.traits.geometry.curves import Centreline, angle_between
 from phytoscan.traits.geometry.extents import shadow_area, widest
 from phytoscan.traits.geometry.leaf_area import leaf_areas
@@ -56,7 +56,7 @@ def tomato_traits(
     if soil is not None:
         scan = _Scan(voxel, soil, "")
     elif found:
-        pot, foot = xyz.compress(label == TOMATO_CLASSES.index("soil"), axis=0), found.stem.points[0]
+        pot, foot = xyz.compress(label == SHOOT_CLASSES.index("soil"), axis=0), found.stem.points[0]
         scan = _Scan(voxel, _rim(pot, foot), "base_hidden") if voxel and len(pot) > 100 else _Scan(voxel, foot[2], "")
     else:
         scan = _Scan(voxel, points[:, 2].min(initial=np.inf), "")

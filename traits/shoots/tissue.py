@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from phytoscan.core.cloud import TOMATO_CLASSES
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.traits.geometry.graphs import Edges, components, gap_edges, join, neighbour_edges
 from phytoscan.traits.geometry.paths import peak_regions, shortest_paths
 from phytoscan.traits.geometry.sampling import lattice_pitch, search_tree, spacing, span, thin
 
-STEMWORK, FOLIAGE = TOMATO_CLASSES.index("stemwork"), TOMATO_CLASSES.index("other")
+STEMWORK, FOLIAGE = SHOOT_CLASSES.index("stemwork"), SHOOT_CLASSES.index("other")
 
 
 @dataclass(frozen=True, eq=False)

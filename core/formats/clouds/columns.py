@@ -22,6 +22,7 @@ _ALIASES = {
     "label": ("labels", "class", "classification", "semantic", "semantic_label"),
     "instance": ("instances", "instance_label", "leaf_instances"),
     "confidence": (),
+    "blade": (),
 }
 
 Block = tuple[tuple[str, ...], np.ndarray]
@@ -101,7 +102,7 @@ def from_records(records: np.ndarray, meta: dict[str, Any] | None = None) -> Clo
     views = sum(bool(re.fullmatch(r"red_\d{2,}", name)) for name in fields)
     flags = views or sum(bool(re.fullmatch(r"visible_\d{2,}", name)) for name in fields)
     view_colours, visible = take(*view_names(RGB, views)), take(*view_names(("visible",), flags))
-    label, instance, confidence = take("label"), take("instance"), take("confidence")
+    label, instance, blade, confidence = take("label"), take("instance"), take("blade"), take("confidence")
     return Cloud(
         xyz=xyz,
         normals=take(*NORMALS),
@@ -110,6 +111,7 @@ def from_records(records: np.ndarray, meta: dict[str, Any] | None = None) -> Clo
         visible=None if visible is None else visible > 0,
         label=as_labels(label, "label"),
         instance=as_labels(instance, "instance"),
+        blade=as_labels(blade, "blade"),
         confidence=None if confidence is None else confidence[:, 0],
         scalars={name: records[field].astype(records.dtype[field].newbyteorder("=")) for name, field in fields.items()},
         meta=meta or {},

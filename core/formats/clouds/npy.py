@@ -65,7 +65,7 @@ def read_arrays(path: Path) -> Cloud:
     given = {name: arrays.pop(name, None) for name in ("normals", "visible", "confidence")}
     given["colour"] = as_colours(arrays.pop("colour", None))
     given["view_colours"] = as_colours(arrays.pop("view_colours", None))
-    given |= {name: as_labels(arrays.pop(name, None), name) for name in ("label", "instance")}
+    given |= {name: as_labels(arrays.pop(name, None), name) for name in ("label", "instance", "blade")}
     scalars = {name: a for name, a in arrays.items() if a.shape == (len(base),) and a.dtype.kind in "biuf"}
     fields = base.arrays() | {name: array for name, array in given.items() if array is not None}
     return Cloud(**fields, scalars=base.scalars | scalars, meta=meta)

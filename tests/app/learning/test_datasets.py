@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from phytoscan.app.learning.datasets import check_dataset, read_dataset
-from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import write_cloud
 from tests.segmentation.toys import toy_plant
@@ -36,7 +37,7 @@ def test_any_mix_of_formats_is_read_and_other_files_are_passed_over(tmp_path):
     assert [example.plant for example in data] == ["pot 2", "pot 10", "é/pot 3"]
     assert all(np.array_equal(example.label, plain(0).label) and example.cloud.views == 15 for example in data)
     assert read_dataset(tmp_path).classes == ("0", "1", "2", "3")
-    assert read_dataset(tmp_path, TOMATO_CLASSES).classes == TOMATO_CLASSES
+    assert read_dataset(tmp_path, SHOOT_CLASSES).classes == SHOOT_CLASSES
 
 
 def test_a_dataset_file_kept_elsewhere_gives_units_axes_mapping_plants_and_splits(tmp_path):
@@ -62,7 +63,7 @@ def test_a_dataset_file_kept_elsewhere_gives_units_axes_mapping_plants_and_split
         """
     )
     data = read_dataset(tmp_path / "mine.toml")
-    assert data.classes == TOMATO_CLASSES
+    assert data.classes == SHOOT_CLASSES
     assert [(example.plant, example.cultivar, example.split) for example in data] == [
         *[("p1", "brioso", "")] * 2,
         ("p2", "merlice", "test"),
@@ -105,8 +106,8 @@ def test_one_file_a_class(tmp_path, suffixes):
     for scan in (1, 2):
         np.savetxt(tmp_path / f"{scan}_{suffixes[0]}.txt", np.column_stack([rng.random((30, 3)) * 99, np.ones(30)]))
         np.savetxt(tmp_path / f"{scan}_{suffixes[1]}.txt", rng.random((10, 3)) * 99)
-    data = read_dataset(tmp_path, RICE_CLASSES)
-    assert (data.plants, data.classes, data.class_counts().tolist()) == (["1", "2"], RICE_CLASSES, [60, 20])
+    data = read_dataset(tmp_path, PANICLE_CLASSES)
+    assert (data.plants, data.classes, data.class_counts().tolist()) == (["1", "2"], PANICLE_CLASSES, [60, 20])
 
 
 def test_numbered_whole_plants_are_not_taken_for_classes(tmp_path):
@@ -135,7 +136,7 @@ def test_tomatowur_layout(tmp_path):
         }
         (version / f"json/{split}.json").write_text(json.dumps([entry | {"genotype": "Merlice"}]))
     data = read_dataset(tmp_path)
-    assert data.classes == TOMATO_CLASSES
+    assert data.classes == SHOOT_CLASSES
     assert [data.take_split(split)[1].plants[0][-1] for split in ("train", "validation", "test")] == ["0", "1", "2"]
     last = data.take_split("test")[1].examples[0]
     assert last.cultivar == "Merlice"

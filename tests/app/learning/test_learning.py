@@ -9,7 +9,8 @@ import pytest
 from phytoscan.app.learning import study as studying
 from phytoscan.app.learning import train as training
 from phytoscan.app.learning.segment import load_model
-from phytoscan.core.cloud import TOMATO_CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.formats.files import read_json
 from phytoscan.core.formats.images import read_image
@@ -41,7 +42,7 @@ def home(tmp_path_factory):
 def test_train_writes_a_model_with_its_record_and_curves(home):
     model = load_model(home / "model")
     data = model.record["data"]
-    assert (model.classes, model.options["colours"], model.record["recipe"]["epochs"]) == (TOMATO_CLASSES, 15, 12)
+    assert (model.classes, model.options["colours"], model.record["recipe"]["epochs"]) == (SHOOT_CLASSES, 15, 12)
     assert sorted(data["training_plants"] + data["validation_plants"]) == [f"toy{seed}" for seed in range(6)]
     curves = read_table(home / "model.curves.csv")
     assert curves.numbers("loss")[-1] < curves.numbers("loss")[0] / 3
@@ -76,7 +77,7 @@ def test_fine_tuning_takes_the_models_recipe_and_classes(home, tmp_path, cli):
     options = ["--epochs", 1, "--class-weights", "sqrt", "--set", "augment.scale=[0.9, 1.1]"]
     assert cli("train", tmp_path / "new", "--model", home / "model", *options, "-o", tmp_path / "tuned").code == 0
     tuned = load_model(tmp_path / "tuned")
-    assert (tuned.classes, tuned.options) == (TOMATO_CLASSES, load_model(home / "model").options)
+    assert (tuned.classes, tuned.options) == (SHOOT_CLASSES, load_model(home / "model").options)
     assert tuned.record["recipe"]["augment"]["scale"] == [0.9, 1.1]
     assert tuned.record["history"][0]["loss"] < 0.5
 

@@ -4,7 +4,7 @@ import pytest
 from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.app.learning.datasets import read_dataset
 from phytoscan.app.synthetic.simulate import scan_plant
-from phytoscan.core.cloud import TOMATO_CLASSES
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.tables import read_table
 from phytoscan.simulation.mesh import nearest_faces
@@ -17,7 +17,7 @@ def test_a_simulated_folder_is_a_dataset_and_another_seed_adds_to_it(cli, tmp_pa
     assert cli("simulate", "tomato", "--count", 2, "--varied", *QUICK, "-o", folder).code == 0
     assert cli("simulate", "tomato", "--seed", 1, "--cultivar", "cherry", *QUICK, "-o", folder).code == 0
     dataset, traits = read_dataset(folder), read_table(folder / "traits.csv")
-    assert dataset.classes == TOMATO_CLASSES and len(dataset.groups) == 3
+    assert dataset.classes == SHOOT_CLASSES and len(dataset.groups) == 3
     assert dataset.plants == ["tomato-0-000", "tomato-0-001", "tomato-1-000"] == sorted(set(traits.text("plant")))
     assert dataset.examples[2].cultivar == "cherry" and dataset.examples[2].cloud.channels().shape[1] == 48
     assert (traits.numbers("value") >= 0).all() and "internode_length" in traits.text("trait")

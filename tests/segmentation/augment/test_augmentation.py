@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from phytoscan.core.cloud import RICE_CLASSES, TOMATO_CLASSES
+from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.segmentation.augment.augmenter import Augmenter, centre
 from phytoscan.segmentation.datasets.dataset import Dataset
@@ -14,7 +14,7 @@ from tests.segmentation.toys import toy_dataset, toy_plant
 DATA = toy_dataset(6)
 PLAIN = [centre(example.cloud)[0] for example in DATA]
 BEFORE, HEIGHT = PLAIN[0], PLAIN[0].meta["height"]
-LEAVES = [find_leaves(example, TOMATO_CLASSES) for example in DATA]
+LEAVES = [find_leaves(example, SHOOT_CLASSES) for example in DATA]
 BASES = [leaves.base - centre(example.cloud)[1] for leaves, example in zip(LEAVES, DATA, strict=True)]
 
 
@@ -62,7 +62,7 @@ def azimuth(vector):
 def test_leaves_are_ranked_by_height_whatever_their_numbers():
     cloud = toy_plant(0)
     renumbered = replace(cloud, instance=np.array([0, 7, 3, 90, 1])[cloud.instance])
-    leaves = find_leaves(Dataset.from_clouds([renumbered], TOMATO_CLASSES).examples[0], TOMATO_CLASSES)
+    leaves = find_leaves(Dataset.from_clouds([renumbered], SHOOT_CLASSES).examples[0], SHOOT_CLASSES)
     assert np.array_equal(leaves.rank, cloud.instance)
     assert leaves.base == pytest.approx(np.array([[200, 200, 30 + 40 * rank] for rank in range(1, 5)]), abs=2)
     assert np.diff(leaves.azimuth) % 360 == pytest.approx(137.5, abs=1)
@@ -194,7 +194,7 @@ def test_crossover_takes_leaves_of_the_same_rank_and_cultivar_to_the_old_base_an
 
 
 def test_crossover_skips_ranks_that_no_other_plant_has():
-    data = Dataset.from_clouds([toy_plant(0), toy_plant(2, leaves=2)], TOMATO_CLASSES)
+    data = Dataset.from_clouds([toy_plant(0), toy_plant(2, leaves=2)], SHOOT_CLASSES)
     (sample,) = draws(1, data=data, crossover=8)
     assert set(sample.instance[sources(sample)[0] == 2]) == {1, 2}
 
@@ -230,4 +230,4 @@ def test_leaf_moves_that_could_do_nothing_are_refused():
     with pytest.raises(InputError, match="two training plants of one cultivar"):
         draws(1, data=toy_dataset(2), crossover=1)
     with pytest.raises(InputError, match="no leaf was found"):
-        draws(1, data=replace(DATA, classes=RICE_CLASSES), leaf_turn=30)
+        draws(1, data=replace(DATA, classes=PANICLE_CLASSES), leaf_turn=30)

@@ -6,7 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phytoscan.core.cloud import RICE_CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import PANICLE_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.segmentation.datasets.dataset import Dataset, Example
 from phytoscan.segmentation.model import Model
@@ -27,7 +28,7 @@ def same_weights(first, second):
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 30)), min_size=1, max_size=25), st.integers(0, 99))
 def test_no_split_parts_a_plant_or_two_copies_of_a_cloud(items, seed):
     examples = [Example(str(at), Cloud(np.full((2, 3), shape)), f"p{plant}") for at, (plant, shape) in enumerate(items)]
-    data = Dataset(tuple(examples), RICE_CLASSES)
+    data = Dataset(tuple(examples), PANICLE_CLASSES)
     if len(data.groups) < 3:
         with pytest.raises(InputError, match="plants"):
             data.folds(3)
@@ -86,7 +87,9 @@ def test_class_weights_favour_the_rare_class():
     assert class_weights(np.array([900, 100]), "inverse").tolist() == pytest.approx([1, 9])
     assert class_weights(np.array([900, 100]), "sqrt").tolist() == pytest.approx([1, 3])
     noise = np.random.default_rng(0).random((2, len(DATA.examples[0].cloud))) < 0.2
-    data = Dataset.from_clouds([Cloud(DATA.examples[at].cloud.xyz, label=noise[at]) for at in range(2)], RICE_CLASSES)
+    data = Dataset.from_clouds(
+        [Cloud(DATA.examples[at].cloud.xyz, label=noise[at]) for at in range(2)], PANICLE_CLASSES
+    )
     plain, weighted = (
         score_model(train_model(data, toy_recipe(epochs=10, class_weights=weights)), data).scores()["stem_recall"]
         for weights in ("none", [1, 30])
@@ -132,7 +135,7 @@ def test_fine_tuning_starts_from_the_model_and_other_classes_get_a_new_output():
     tuned = train_model(DATA, toy_recipe(epochs=1), start=start)
     assert tuned.record["history"][0]["loss"] < start.record["history"][0]["loss"] / 3
     clouds = [replace(example.cloud, label=example.label == 2) for example in toy_dataset(2, leaves=3)]
-    other = train_model(Dataset.from_clouds(clouds, RICE_CLASSES), toy_recipe(steps=1), start=start)
+    other = train_model(Dataset.from_clouds(clouds, PANICLE_CLASSES), toy_recipe(steps=1), start=start)
     assert other.weights["head.logits.weight"].shape == (2, 128)
     assert other.weights["up1.first.linear.weight"] == pytest.approx(
         start.weights["up1.first.linear.weight"], abs=0.003
