@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from phytoscan.core.cloud import CLASSES, Cloud
-from phytoscan.core.crops import SHOOT_CLASSES
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import SHIPPED_MODELS, SHOOT_CLASSES
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
 from phytoscan.core.formats.files import PathLike, atomic_path
@@ -23,10 +23,10 @@ MAX_MODEL_BYTES = 2_000_000_000
 def model_path(model: PathLike) -> Path:
     """The file of a model that comes with phytoscan, `tomato` or `rice`, or else the file named."""
     path = Path(model)
-    if isinstance(model, str) and model in CLASSES:
+    if isinstance(model, str) and model in SHIPPED_MODELS:
         path = Path(str(files("phytoscan.segmentation") / "data" / f"{model}.safetensors"))
     if not path.is_file():
-        raise InputError(f"{path}: no such model file. Give {', '.join(CLASSES)} or a file that `train` wrote")
+        raise InputError(f"{path}: no such model file. Give {', '.join(SHIPPED_MODELS)} or a file that `train` wrote")
     return path
 
 

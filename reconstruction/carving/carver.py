@@ -14,11 +14,11 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
+from phytoscan.core.numba_internals import allocation_free, inlined
 from phytoscan.core.threads import parallel_map, thread_count
 from phytoscan.reconstruction.carving.hull import CHUNK, Hull
 from phytoscan.reconstruction.carving.packed_masks import CELL, Masks, cell_sum, pack_masks, pixel_at
 from phytoscan.reconstruction.carving.volume import Grid
-from phytoscan.reconstruction.views.lean import inlined, lean
 from phytoscan.reconstruction.views.lens_table import Lens, lens_of, lens_table, pinhole, project, through_lens
 
 MAX_CHUNKS = 2_000_000
@@ -64,7 +64,7 @@ def _footprints(lens: Lens, x: int, y: int, z: int, size: int, out: np.ndarray) 
         out[256 + i] = np.int32(min(bottom, lens.height - 1) / CELL + 1)
 
 
-@lean
+@allocation_free
 def _split(
     table: np.ndarray,
     masks: Masks,
@@ -133,7 +133,7 @@ def _test_in_frame(lens: Lens, bits: np.ndarray, start: int, stride: int, x: int
     return plant
 
 
-@lean
+@allocation_free
 def _test_anywhere(table: np.ndarray, masks: Masks, view: int, x: int, y: int, z: int) -> tuple[int, int]:
     """The voxels of a brick that a view sees on the mask, and those that it does not see."""
     lens, start, stride = lens_of(table, view), masks.layout[view, 0], masks.layout[view, 1]
@@ -178,7 +178,7 @@ def _still_asked(views: np.ndarray, undecided: np.ndarray, within: np.ndarray, p
     return count
 
 
-@lean
+@allocation_free
 def _carve_cells(
     cell: int,
     stop: int,

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from phytoscan.core.numba_internals import allocation_free, count_bits, inlined
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.views.lean import count_bits, inlined, lean
 from phytoscan.reconstruction.views.lens_table import Lens
 
 CELL = 4
@@ -39,7 +39,7 @@ class Masks(NamedTuple):
         return self.bits[start : start + height * stride // 32].reshape(height, -1)
 
 
-@lean
+@allocation_free
 def _sum_cells(rows: np.ndarray, sums: np.ndarray, cells: np.ndarray) -> None:
     sums[0] = 0
     for y in range(len(sums) - 1):
@@ -136,7 +136,7 @@ def any_near(masks: Masks, view: int, lens: Lens, u: float, v: float, radius: fl
     return cell_sum(masks.sums, start + top * stride, start + bottom * stride, left, right) > 0
 
 
-@lean
+@allocation_free
 def _pick(words: np.ndarray, out: np.ndarray) -> int:
     total = 0
     for word in words:

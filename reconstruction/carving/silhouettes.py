@@ -8,8 +8,8 @@ import numpy as np
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.images import as_mask, as_rgb8
+from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.views.lean import lean
 
 Frames = Sequence[np.ndarray | None]
 
@@ -17,7 +17,7 @@ _SAMPLES = 56  # Along the longer side of the small picture in which the backdro
 _MIN_CONTRAST = 14.0  # Distance in RGB that noise does not reach.
 
 
-@lean
+@allocation_free
 def _differs(
     image: np.ndarray, backdrop: np.ndarray, darker: float, lighter: float, tint: float, floor: float, out: np.ndarray
 ) -> None:

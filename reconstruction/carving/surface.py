@@ -4,9 +4,9 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from phytoscan.core.errors import InputError
+from phytoscan.core.numba_internals import allocation_free, count_bits, inlined
 from phytoscan.core.threads import parallel_ranges
 from phytoscan.reconstruction.carving.hull import CHUNK, Hull
-from phytoscan.reconstruction.views.lean import count_bits, inlined, lean
 
 _SIDE = CHUNK + 4
 _FIELD, _BIAS = 20, 1 << 19
@@ -24,7 +24,7 @@ _MOMENTS = _moment_table()
 _WEAK = 400.0**2  # A flat face gives about 2,000.
 
 
-@lean
+@allocation_free
 def _surround(directory: np.ndarray, rows: np.ndarray, place: np.ndarray, out: np.ndarray) -> None:
     """A chunk with two voxels of its neighbours all round, as (20, 20) rows of 20 bits."""
     out[:] = 0
@@ -48,7 +48,7 @@ def _exposed(block: np.ndarray, at: int) -> int:
     return (row & ~(sides & block[np.uint64(at - _SIDE)] & block[np.uint64(at + _SIDE)])) >> 2 & 0xFFFF
 
 
-@lean
+@allocation_free
 def _across_sheet(block: np.ndarray, at: int, x: int, nx: float, ny: float, nz: float) -> tuple[float, float, float]:
     """The direction in which the voxels nearby spread least, on the side of (nx, ny, nz).
 
@@ -80,7 +80,7 @@ def _across_sheet(block: np.ndarray, at: int, x: int, nx: float, ny: float, nz: 
     return nx, ny, nz
 
 
-@lean
+@allocation_free
 def _count_points(
     start: int,
     stop: int,
@@ -98,7 +98,7 @@ def _count_points(
         counts[chunk] = count
 
 
-@lean
+@allocation_free
 def _write_points(
     start: int,
     stop: int,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phytoscan.core.camera import Camera, distort
-from phytoscan.reconstruction.views.lean import inlined, lean
+from phytoscan.core.numba_internals import allocation_free, inlined
 
 _distort = inlined(distort)
 
@@ -105,7 +105,7 @@ def project(lens: Lens, x: float, y: float, z: float) -> tuple[float, float, flo
     return u, v, depth, seen & (u >= 0) & (u < lens.width) & (v >= 0) & (v < lens.height)
 
 
-@lean
+@allocation_free
 def _count_views(table: np.ndarray, x: np.ndarray, y: np.ndarray, z: np.ndarray, counts: np.ndarray) -> None:
     for view in range(len(table)):
         lens = lens_of(table, view)

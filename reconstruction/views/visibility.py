@@ -9,8 +9,8 @@ import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.formats.images import as_rgb8
+from phytoscan.core.numba_internals import allocation_free, inlined, prefetch
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.views.lean import inlined, lean, prefetch
 from phytoscan.reconstruction.views.lens_table import Lens, lens_of, lens_table, project
 
 _BATCH = 256
@@ -46,7 +46,7 @@ class Samples:
     depth_maps: list[DepthMap]
 
 
-@lean
+@allocation_free
 def _locate(table: np.ndarray, view: int, xyz: np.ndarray, out: np.ndarray) -> None:
     """Column, row and depth of up to 256 flat points. Out of frame they are 0, 0 and infinity."""
     lens = lens_of(table, view)
@@ -55,7 +55,7 @@ def _locate(table: np.ndarray, view: int, xyz: np.ndarray, out: np.ndarray) -> N
         out[i], out[_BATCH + i], out[2 * _BATCH + i] = u if seen else 0, v if seen else 0, depth if seen else np.inf
 
 
-@lean
+@allocation_free
 def _draw(
     table: np.ndarray, xyz: np.ndarray, near: float, cell: float, out: np.ndarray, work: np.ndarray, places: np.ndarray
 ) -> None:
@@ -117,7 +117,7 @@ def _inward(
     return np.int64(v) * width + np.int64(u), np.float32(_DOUBTFUL) * weight
 
 
-@lean
+@allocation_free
 def _sample(
     table: np.ndarray,
     view: int,
@@ -178,7 +178,7 @@ def _sample(
             blend[np.uint64(point), 3] += weight
 
 
-@lean
+@allocation_free
 def _display(xyz: np.ndarray, blend: np.ndarray, out: np.ndarray) -> None:
     """Average the views' colours. A point that no photograph sees takes the colour of a near one that is seen."""
     weights, before, after = blend[:, 3], -1, 0

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from phytoscan.core.camera import Camera
+from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.carving.hull import Hull
 from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_pixels, pixel_at
 from phytoscan.reconstruction.carving.volume import Stage, clip_rays
-from phytoscan.reconstruction.views.lean import lean
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, project
 
 MET, NARROWLY_MISSED, BLOCKED, UNEXPLAINED, ELSEWHERE = range(5)
@@ -68,7 +68,7 @@ class Agreement:
         return self.outcomes[:, [BLOCKED, UNEXPLAINED]].sum(axis=1)
 
 
-@lean
+@allocation_free
 def _meets(directory: np.ndarray, rows: np.ndarray, ray: np.ndarray) -> bool:
     """Whether a ray (start, unit direction, length; in voxels, within the grid) passes through an occupied voxel."""
     along = 0.0
@@ -87,7 +87,7 @@ def _meets(directory: np.ndarray, rows: np.ndarray, ray: np.ndarray) -> bool:
     return False
 
 
-@lean
+@allocation_free
 def _vote(table: np.ndarray, masks: Masks, ray: np.ndarray, seeing: np.ndarray, against: np.ndarray) -> None:
     """At each step of a ray (start, step), count the views that see it and those that reject it."""
     x, y, z, dx, dy, dz = ray[0], ray[1], ray[2], ray[3], ray[4], ray[5]
@@ -105,7 +105,7 @@ def _vote(table: np.ndarray, masks: Masks, ray: np.ndarray, seeing: np.ndarray, 
                 against[np.uint64(first + i)] += (framed & ~plant) >> i & 1
 
 
-@lean
+@allocation_free
 def _judge(
     table: np.ndarray,
     masks: Masks,

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from phytoscan.core.numba_internals import allocation_free, count_bits
 from phytoscan.reconstruction.carving.hull import Hull
-from phytoscan.reconstruction.views.lean import count_bits, lean
 
 MAX_COST = 15
 _SPECK = 3
 
 
-@lean
+@allocation_free
 def _flood(
     directory: np.ndarray,
     rows: np.ndarray,

@@ -3,8 +3,8 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
+from phytoscan.core.numba_internals import allocation_free, count_bits, inlined
 from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_pixels, pixel_at, sideways
-from phytoscan.reconstruction.views.lean import count_bits, inlined, lean
 from phytoscan.reconstruction.views.lens_table import Lens, lens_of, project
 
 REACH = 30.0  # Pixels. A ray that passes further than this from some silhouette is no part of the plant.
@@ -35,7 +35,7 @@ def _row_around(masks: Masks, view: int, x: int, y: int) -> int:
     return int(np.int64(row))
 
 
-@lean
+@allocation_free
 def _nearest_plant(masks: Masks, view: int, u: float, v: float, limit: float) -> tuple[float, int, int]:
     """The distance from a position to the nearest plant pixel's square, at most `limit`, and that pixel."""
     x, y = int(u), int(v)
@@ -54,7 +54,7 @@ def _nearest_plant(masks: Masks, view: int, u: float, v: float, limit: float) ->
     return np.sqrt(least), best_x, best_y
 
 
-@lean
+@allocation_free
 def _search(
     table: np.ndarray,
     masks: Masks,
@@ -104,7 +104,7 @@ def _search(
     return found, best
 
 
-@lean
+@allocation_free
 def place_on_rays(
     start: int,
     stop: int,

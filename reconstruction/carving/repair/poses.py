@@ -13,11 +13,11 @@ import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import rigid
+from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map, parallel_ranges
 from phytoscan.reconstruction.carving.packed_masks import Masks, pack_masks
 from phytoscan.reconstruction.carving.repair.outlines import gap_and_slope, outline_pixels, place_on_rays
 from phytoscan.reconstruction.carving.volume import clip_rays, find_stage
-from phytoscan.reconstruction.views.lean import lean
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, moved_table, pixel_size
 
 MAX_VIEWS = 400
@@ -48,7 +48,7 @@ class PoseFit:
     rays: int
 
 
-@lean
+@allocation_free
 def _normal_equations(
     table: np.ndarray,
     masks: Masks,

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from phytoscan.core.camera import Camera
+from phytoscan.core.numba_internals import allocation_free, count_bits, inlined
 from phytoscan.core.threads import parallel_map, parallel_ranges
 from phytoscan.reconstruction.carving.carver import carve
 from phytoscan.reconstruction.carving.hull import Hull
@@ -16,7 +17,6 @@ from phytoscan.reconstruction.carving.packed_masks import Masks, grow_masks
 from phytoscan.reconstruction.carving.repair.bridging import MAX_COST, join_pieces
 from phytoscan.reconstruction.carving.surface import surface_points
 from phytoscan.reconstruction.carving.volume import Grid
-from phytoscan.reconstruction.views.lean import count_bits, inlined, lean
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, pinhole, pixel_size, project
 
 _MAX_CANDIDATES = 3_000_000
@@ -46,7 +46,7 @@ def _picture(table: np.ndarray, view: int, x: float, y: float, z: float, voxel: 
     return int(max(u - du, 0)), int(min(u + du + 1, lens.width)), int(max(v - dv, 0)), int(min(v + dv + 1, lens.height))
 
 
-@lean
+@allocation_free
 def _visit(
     table: np.ndarray, masks: Masks, covered: np.ndarray, point: np.ndarray, voxel: float, draw: bool
 ) -> tuple[float, float]:
@@ -70,13 +70,13 @@ def _visit(
     return gained, spilt
 
 
-@lean
+@allocation_free
 def _draw(table: np.ndarray, masks: Masks, covered: np.ndarray, points: np.ndarray, voxel: float) -> None:
     for n in range(len(points)):
         _visit(table, masks, covered, points[n], voxel, np.bool_(True))
 
 
-@lean
+@allocation_free
 def _weigh(
     start: int,
     stop: int,

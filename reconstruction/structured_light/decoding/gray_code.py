@@ -11,9 +11,9 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from phytoscan.core.jit import kernel
+from phytoscan.core.numba_internals import allocation_free, inlined
 from phytoscan.core.patterns.sequence import Gray, PatternSequence
 from phytoscan.core.threads import parallel_ranges
-from phytoscan.reconstruction.views.lean import inlined, lean
 
 _TILE = 2048
 _SAMPLES = 6000
@@ -54,7 +54,7 @@ def _step(cast: Any, a: int, b: int, unjudged: int, state: tuple) -> tuple:
     return cast(code + code + went_right), left, right, max(strongest, margin), weakest
 
 
-@lean
+@allocation_free
 def _search(first: tuple, second: tuple, both: bool, state: np.ndarray) -> None:
     """Two steps at once: four streams of pixels keep the memory busy, where two do not."""
     (a, b, unjudged), (c, d, also_unjudged) = first, second
@@ -66,7 +66,7 @@ def _search(first: tuple, second: tuple, both: bool, state: np.ndarray) -> None:
         state[i], state[i + _TILE], state[i + 2 * _TILE], state[i + 3 * _TILE], state[i + 4 * _TILE] = pixel
 
 
-@lean
+@allocation_free
 def _place(
     code: np.ndarray,
     state: np.ndarray,

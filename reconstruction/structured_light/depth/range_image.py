@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.structured_light.decoding.stack import Decoded
 from phytoscan.reconstruction.structured_light.depth.triangulation import Triangulator, ray_at
-from phytoscan.reconstruction.views.lean import lean
 
 _STEEPEST = 5.0  # Depth over width of a pixel, past which two neighbours are on different surfaces.
 _SPECK = 10
@@ -58,7 +58,7 @@ def range_image(depth: np.ndarray, decoded: Decoded, focal: float) -> RangeImage
     return image
 
 
-@lean
+@allocation_free
 def _fit_planes(
     first: int,
     last: int,

@@ -7,9 +7,9 @@ import numpy as np
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert
+from phytoscan.core.numba_internals import allocation_free, inlined
 from phytoscan.core.threads import parallel_ranges
 from phytoscan.reconstruction.structured_light.decoding.stack import Decoded
-from phytoscan.reconstruction.views.lean import inlined, lean
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, through_lens
 
 # Rays are undistorted at every fourth pixel. Between those they bend by about a thousandth of a pixel.
@@ -29,7 +29,7 @@ def ray_at(rays: np.ndarray, x: int, y: int) -> tuple[Any, Any]:
     return ray.real, ray.imag
 
 
-@lean
+@allocation_free
 def _intersect(
     first: int,
     last: int,

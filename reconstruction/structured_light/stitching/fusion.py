@@ -6,9 +6,9 @@ import numpy as np
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.jit import kernel
+from phytoscan.core.numba_internals import allocation_free, inlined
 from phytoscan.core.threads import parallel_map, parallel_ranges
 from phytoscan.reconstruction.structured_light.stitching.surfels import Neighbours, beside, first_from, merge, moved
-from phytoscan.reconstruction.views.lean import inlined, lean
 
 _SLAB = 60_000
 _LANES = 32
@@ -117,7 +117,7 @@ def _lay_out(points: np.ndarray, runs: np.ndarray, near: np.ndarray) -> np.float
     return best
 
 
-@lean
+@allocation_free
 def _join_cells(keys: np.ndarray, roots: np.ndarray) -> None:
     """Give touching cells, by their sorted keys, the same root."""
     for cell in range(len(keys)):

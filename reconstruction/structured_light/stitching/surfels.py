@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from phytoscan.core.errors import InputError
+from phytoscan.core.numba_internals import allocation_free, inlined
 from phytoscan.core.threads import parallel_ranges
-from phytoscan.reconstruction.views.lean import inlined, lean
 
 XYZ, NORMAL, WEIGHT = np.s_[:, :3], np.s_[:, 3:6], np.s_[:, 6]
 
@@ -43,13 +43,13 @@ def first_from(keys: np.ndarray, key: int) -> int:
     return low + (keys[low] < key)
 
 
-@lean
+@allocation_free
 def _keys(start: int, stop: int, points: np.ndarray, cell: float, keys: np.ndarray) -> None:
     for i in range(start, stop):
         keys[i] = _key(points, i, cell)
 
 
-@lean
+@allocation_free
 def _move(start: int, stop: int, points: np.ndarray, pose: np.ndarray, out: np.ndarray) -> None:
     for i in range(start, stop):
         for axis in range(3):
@@ -59,7 +59,7 @@ def _move(start: int, stop: int, points: np.ndarray, pose: np.ndarray, out: np.n
         out[i, 6] = points[i, 6]
 
 
-@lean
+@allocation_free
 def _merge(keys: np.ndarray, order: np.ndarray, points: np.ndarray, sums: np.ndarray, out: np.ndarray) -> int:
     count = lead = 0
     for at in range(len(order)):
@@ -87,7 +87,7 @@ def _merge(keys: np.ndarray, order: np.ndarray, points: np.ndarray, sums: np.nda
     return count
 
 
-@lean
+@allocation_free
 def _nearest(
     start: int, stop: int, keys: np.ndarray, points: np.ndarray, cell: float, queries: np.ndarray, found: np.ndarray
 ) -> None:

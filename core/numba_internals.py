@@ -22,7 +22,8 @@ _OPTIONS = {"_nrt": False, "fastmath": {"contract"}}
 @cache
 def _helpers_checksum() -> int:
     """Of the files whose functions are compiled into other files' kernels. Numba watches only a kernel's own file."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    root = Path(__file__).parents[1] / "reconstruction"
+    files = [*root.rglob("lens_table.py"), *root.rglob("packed_masks.py"), *root.rglob("outlines.py"), Path(__file__)]
     return zlib.crc32(b"".join(path.read_bytes() for path in (*files, Path(camera.__file__))))
 
 
@@ -37,7 +38,7 @@ class _Cache(FunctionCache):
             return self._load_overload(signature, context)
 
 
-def lean(function: Callable[..., Any]) -> Any:
+def allocation_free(function: Callable[..., Any]) -> Any:
     """A kernel that loads quickly from the cache."""
     compiled = kernel(function, cache=False, **_OPTIONS)
     if not numba.config.DISABLE_JIT:
@@ -46,7 +47,7 @@ def lean(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A step of a `lean` kernel. It cannot be called from Python."""
+    """A step of an `allocation_free` kernel. It cannot be called from Python."""
     return kernel(function, cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
