@@ -24,7 +24,6 @@ from phytoscan.acquisition.devices import (
 )
 from phytoscan.acquisition.rig_file import ScanSettings
 from phytoscan.acquisition.stacks import take_stack
-from phytoscan.core import capture
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import DeviceError, InputError, PhytoscanError
 from phytoscan.core.formats.images import as_grey
@@ -79,7 +78,7 @@ class Rig:
     """
 
     name: str
-    kind: capture.Rig
+    kind: str
     cameras: CameraArray
     settings: ScanSettings = field(default_factory=ScanSettings)
     projector: Projector | None = None

@@ -7,7 +7,7 @@ import shutil
 import time as clock
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,12 +18,12 @@ from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import FORMAT, PathLike, json_text, parsing, read_json, safe_name
 from phytoscan.core.formats.images import BAYER, decode_image, demosaic, encode_image
+from phytoscan.core.rigs import RigKind, View, find_rig, still_views, turning_views
 
 MANIFEST = "capture.json"
 UNFINISHED = ".unfinished-"
 ABANDONED_AFTER_S = 60
 
-Rig = Literal["booth", "turntable"]
 Role = Literal["colour", "mask", "background", "pattern"]
 
 
@@ -62,12 +62,12 @@ class Stored:
 class Capture:
     """The record of one scan. Frames stay on disk until `load` is called.
 
-    `angles` holds the commanded table angle of each stop in degrees, `patterns` the pattern sequence as
-    `PatternSequence.to_dict` gives it, and `devices` the settings that the devices reported.
+    `rig` names one of `core.rigs.RIGS`. `angles` holds the commanded table angle of each stop in degrees, `patterns`
+    the pattern sequence as `PatternSequence.to_dict` gives it, and `devices` the settings that the devices reported.
     """
 
     folder: Path
-    rig: Rig
+    rig: str
     plant: str
     time: str
     calibration: Calibration
@@ -75,6 +75,23 @@ class Capture:
     angles: tuple[float, ...] = ()
     patterns: dict[str, Any] | None = None
     devices: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def rig_kind(self) -> RigKind:
+        return find_rig(self.rig)
+
+    def views(self, calibration: Calibration | None = None) -> list[View]:
+        """One posed camera for each picture of the plant. `calibration` replaces the capture's own."""
+        source = calibration or self.calibration
+        used = replace(source, cameras=tuple(source.camera(camera.name) for camera in self.calibration.cameras))
+        return turning_views(used, self.angles or (0.0,)) if self.rig_kind.has_table else still_views(used)
+
+    def frame_of(self, view: View, role: Role) -> Frame | None:
+        """A view's frame of a role, if it has one. A camera's first background serves the stops that have none."""
+        frames = self.select(role, view.source, view.stop)
+        if not frames and role == "background":
+            frames = self.select(role, view.source)
+        return frames[0] if frames else None
 
     def select(self, role: Role, camera: str | None = None, stop: int | None = None) -> list[Frame]:
         """The frames of a role, of one camera or stop if given, in order of stop and index."""
@@ -112,11 +129,9 @@ def read_capture(folder: PathLike) -> Capture:
                 raise ValueError(f"frame {frame.file!r} lies outside the capture")
             if frame.bayer not in (None, *BAYER):
                 raise ValueError(f"frame {frame.file!r} has the unknown Bayer layout {frame.bayer!r}")
-        if data["rig"] not in ("booth", "turntable"):
-            raise ValueError(f"rig is {data['rig']!r}, not booth or turntable")
         return Capture(
             folder=root,
-            rig=data["rig"],
+            rig=find_rig(data["rig"]).name,
             plant=str(data["plant"]),
             time=str(data["time"]),
             calibration=Calibration.from_dict(data["calibration"]),
@@ -183,8 +198,8 @@ class CaptureWriter:
     `add` may be called from several threads.
     """
 
-    def __init__(self, folder: PathLike, rig: Rig, plant: str, calibration: Calibration, time: str | None = None):
-        self.folder, self.rig, self.plant, self.calibration = Path(folder), rig, plant, calibration
+    def __init__(self, folder: PathLike, rig: str, plant: str, calibration: Calibration, time: str | None = None):
+        self.folder, self.rig, self.plant, self.calibration = Path(folder), find_rig(rig).name, plant, calibration
         self.time = time or now()
         with parsing("time", "date and time, such as 2026-05-27T14:30"):
             datetime.fromisoformat(self.time)
@@ -234,7 +249,7 @@ class CaptureWriter:
         info: dict[str, Any] | None = None,
     ) -> Frame:
         """Store an image that is encoded already, and whose size the caller has checked."""
-        place = f"stop{stop:03d}-" if self.rig == "turntable" or stop else ""
+        place = f"stop{stop:03d}-" if find_rig(self.rig).has_table or stop else ""
         number = f"{index:03d}" if role == "pattern" or index else ""
         name = f"{place}{role}{number}-{safe_name(camera)}{stored.suffix}"
         with self._naming_errors():
