@@ -1,49 +1,20 @@
-"""The rows of the traits table, and the name and unit of every trait."""
+"""The rows of the traits table."""
 
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-UNITS = {
-    "height": "mm",
-    "width": "mm",
-    "projected_area": "mm2",
-    "leaf_count": "count",
-    "blade_count": "count",
-    "total_leaf_area": "mm2",
-    "stem_length": "mm",
-    "stem_diameter": "mm",
-    "node_height": "mm",
-    "internode_length": "mm",
-    "internode_diameter": "mm",
-    "phyllotactic_angle": "deg",
-    "leaf_angle": "deg",
-    "leaf_length": "mm",
-    "leaf_area": "mm2",
-    "panicle_length": "mm",
-    "panicle_height": "mm",
-    "panicle_width": "mm",
-    "panicle_volume": "mm3",
-    "primary_branches": "count",
-    "grain_centre": "fraction",
-    "grain_share": "fraction",
-}
-RANKED = frozenset(
-    [
-        "node_height",
-        "internode_length",
-        "internode_diameter",
-        "phyllotactic_angle",
-        "leaf_angle",
-        "leaf_length",
-        "leaf_area",
-        "grain_share",
-    ]
-)
+from phytoscan.traits.dictionary import TRAITS
+
+UNITS = {name: trait.unit for name, trait in TRAITS.items()}
+RANKED = frozenset(name for name, trait in TRAITS.items() if trait.ranked)
 
 
 class TraitRow(NamedTuple):
-    """One measurement. `rank` is None for a whole plant; `value` is None where `flag` says why there is none."""
+    """One measurement. `rank` is None for a whole plant; `value` is None where `flag` says why there is none.
+
+    `low` and `high` bound the value's 90 % interval, where one has been calibrated.
+    """
 
     plant: str
     organ: str
@@ -52,6 +23,13 @@ class TraitRow(NamedTuple):
     value: float | None
     unit: str
     flag: str
+    low: float | None = None
+    high: float | None = None
+
+
+def flag_if(condition: object, flag: str) -> str:
+    """The flag if the condition holds, and otherwise an empty one, which `Rows` drops."""
+    return flag if condition else ""
 
 
 class Rows:
@@ -61,11 +39,21 @@ class Rows:
         self.plant, self.flags = plant, tuple(flags)
         self.rows: list[TraitRow] = []
 
-    def add(self, organ: str, trait: str, value: float | None, *flags: str, rank: int | None = None) -> None:
-        """Add a row. Empty `flags` are dropped, so a caller can pass `"code" * condition`."""
+    def add(
+        self,
+        organ: str,
+        trait: str,
+        value: float | None,
+        *flags: str,
+        rank: int | None = None,
+        interval: tuple[float, float] | None = None,
+    ) -> None:
+        """Add a row. Empty `flags` are dropped."""
         unit, codes = UNITS[trait], {*self.flags, *flags} - {""}
         if value is None or not math.isfinite(value):
-            value, codes = None, codes or {"unmeasured"}
-        else:
-            value = int(value) if unit == "count" else round(float(value), 3)
-        self.rows.append(TraitRow(self.plant, organ, rank, trait, value, unit, ";".join(sorted(codes))))
+            self.rows.append(
+                TraitRow(self.plant, organ, rank, trait, None, unit, ";".join(sorted(codes)) or "unmeasured")
+            )
+            return
+        value, *ends = (round(x) if unit == "count" else round(float(x), 3) for x in (value, *(interval or ())))
+        self.rows.append(TraitRow(self.plant, organ, rank, trait, value, unit, ";".join(sorted(codes)), *ends))

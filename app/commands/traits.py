@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from phytoscan.core.crops import CROPS
+
 commands = typer.Typer()
 
 
 @commands.command()
 def traits(
     cloud: Annotated[Path, Argument(metavar="LABELLED", help="A cloud with class labels.")],
-    kind: Annotated[str, Option(metavar="tomato|rice", help="The kind of plant.")],
+    kind: Annotated[str, Option(metavar="NAME", help=f"The kind of plant: {', '.join(CROPS)}.")],
     output: Annotated[Path, Option("--output", "-o", help="The table to write, as CSV.")],
     plant: Annotated[str | None, Option("--id", help="The plant's id. Default: the cloud's own, or its name.")] = None,
     skeleton: Annotated[Path | None, Option(help="Also write the skeleton, as CSV in TomatoWUR's layout.")] = None,
@@ -22,7 +24,7 @@ def traits(
         Option("--compare", help="A CSV of manual measurements. Scores and a plot go beside the table."),
     ] = None,
     soil: Annotated[
-        float | None, Option(metavar="Z", help="The soil's z in mm, which a pot hides from the booth. Tomato only.")
+        float | None, Option(metavar="Z", help="The soil's z in mm, from which heights are then taken.")
     ] = None,
     units: Annotated[str, Option(metavar="m|cm|mm", help="The units of LABELLED.")] = "mm",
     up: Annotated[str, Option(metavar="x|y|z", help="The axis that points up in LABELLED.")] = "z",

@@ -1,7 +1,7 @@
 """The measurements drawn on the plant, and plotted against manual ones."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,16 +11,14 @@ from matplotlib.patheffects import withStroke
 from phytoscan.app.pictures import PAPER, Viewpoint, draw_points, point_colours
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.formats.files import PathLike, atomic_path
+from phytoscan.core.spatial.sampling import subsample
 from phytoscan.traits.comparison import Score
 from phytoscan.traits.geometry.extents import widest
-from phytoscan.traits.geometry.sampling import subsample
+from phytoscan.traits.measurement import Measurement
 from phytoscan.traits.panicles.measure import widest_grains
 from phytoscan.traits.panicles.organs import Panicle
 from phytoscan.traits.rows import TraitRow
 from phytoscan.traits.shoots.organs import Architecture
-
-if TYPE_CHECKING:
-    from phytoscan.app.measuring.measure import Measurement
 
 _INK, _STEM = "#222222", "#c2185b"
 _HALO = [withStroke(linewidth=3, foreground="white")]
@@ -63,7 +61,7 @@ def _save(figure: Figure, path: PathLike) -> None:
         figure.savefig(partial, dpi=100, facecolor=np.divide(PAPER, 255))
 
 
-def draw_measurement(result: "Measurement", path: PathLike) -> None:
+def draw_measurement(result: Measurement, path: PathLike) -> None:
     """Save the plant from the side and from above, with its organs and values drawn on it."""
     cloud, organs = result.cloud, result.organs
     if isinstance(organs, Architecture):

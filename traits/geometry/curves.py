@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from phytoscan.core.geometry import unit
-from phytoscan.traits.geometry.sampling import search_tree
+from phytoscan.core.spatial.sampling import search_tree
 
 
 def arc_lengths(points: np.ndarray) -> np.ndarray:

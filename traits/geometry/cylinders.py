@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.jit import kernel
-from phytoscan.traits.geometry.sampling import principal_axes, search_tree, subsample, thin
+from phytoscan.core.spatial.grid import thin
+from phytoscan.core.spatial.sampling import principal_axes, search_tree, subsample
 
 _SECTORS, _RINGS = 8, 4
 

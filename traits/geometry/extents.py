@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from phytoscan.traits.geometry.sampling import principal_axes, subsample
+from phytoscan.core.spatial.sampling import principal_axes, subsample
 
 
 def widest(flat: np.ndarray) -> tuple[int, int]:

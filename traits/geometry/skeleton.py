@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from phytoscan.core.geometry import unit
-from phytoscan.traits.geometry.graphs import Edges, components
-from phytoscan.traits.geometry.paths import Paths, last_of
+from phytoscan.core.spatial.graphs import Edges, components
+from phytoscan.core.spatial.paths import Paths, last_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from statistics import median
 import numpy as np
 
 from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.grid import thin
 from phytoscan.traits.geometry.curves import Centreline, angle_between, arc_lengths, smooth
 from phytoscan.traits.geometry.cylinders import Cylinder, find_cylinders, fit_cylinder, half_window
-from phytoscan.traits.geometry.sampling import thin
 
 _STARTS = 4
 _MAX_STEPS = 1000

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.paths import shortest_paths
 from phytoscan.traits.geometry.curves import Centreline, angle_between
 from phytoscan.traits.geometry.cylinders import Cylinder, fit_cylinder
-from phytoscan.traits.geometry.paths import shortest_paths
 from phytoscan.traits.shoots.petioles import stem_clearance
 from phytoscan.traits.shoots.tissue import Tissue
 

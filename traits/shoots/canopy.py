@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from phytoscan.core.spatial.graphs import join
+from phytoscan.core.spatial.paths import Paths, shortest_paths
 from phytoscan.traits.geometry.curves import Centreline, smooth
-from phytoscan.traits.geometry.graphs import join
-from phytoscan.traits.geometry.paths import Paths, shortest_paths
 from phytoscan.traits.geometry.skeleton import Rings, Skeleton, find_rings
 from phytoscan.traits.shoots.petioles import RING, Branch
 from phytoscan.traits.shoots.tissue import Tissue

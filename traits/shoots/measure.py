@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from phytoscan.core.crops import SHOOT_CLASSES
+from phytoscan.core.spatial.sampling import lattice_pitch, spacing, subsample
 from phytoscan.traits.geometry.curves import Centreline, angle_between
 from phytoscan.traits.geometry.extents import shadow_area, widest
 from phytoscan.traits.geometry.leaf_area import leaf_areas
-from phytoscan.traits.geometry.sampling import lattice_pitch, spacing, subsample
 from phytoscan.traits.rows import Rows, TraitRow
 from phytoscan.traits.shoots.organs import Architecture, Leaf
 from phytoscan.traits.shoots.petioles import CHORD, stem_direction

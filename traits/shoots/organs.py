@@ -8,9 +8,9 @@ import numpy as np
 
 from phytoscan.core.cloud import UNLABELLED
 from phytoscan.core.errors import InputError
+from phytoscan.core.spatial.sampling import principal_axes
 from phytoscan.core.threads import parallel_map
 from phytoscan.traits.geometry.curves import Centreline, angle_between, arc_lengths
-from phytoscan.traits.geometry.sampling import principal_axes
 from phytoscan.traits.geometry.skeleton import Skeleton
 from phytoscan.traits.geometry.tubes import find_stem
 from phytoscan.traits.shoots.apex import settle_apex

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.graphs import components
+from phytoscan.core.spatial.paths import shortest_paths
 from phytoscan.traits.geometry.curves import Centreline, angle_between, arc_lengths, points_at
 from phytoscan.traits.geometry.cylinders import Cylinder, fit_cylinder
-from phytoscan.traits.geometry.graphs import components
-from phytoscan.traits.geometry.paths import shortest_paths
 from phytoscan.traits.geometry.skeleton import Rings, find_rings
 from phytoscan.traits.shoots.tissue import Tissue
 

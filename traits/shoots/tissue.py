@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from phytoscan.core.crops import SHOOT_CLASSES
-from phytoscan.traits.geometry.graphs import Edges, components, gap_edges, join, neighbour_edges
-from phytoscan.traits.geometry.paths import peak_regions, shortest_paths
-from phytoscan.traits.geometry.sampling import lattice_pitch, search_tree, spacing, span, thin
+from phytoscan.core.spatial.graphs import Edges, components, gap_edges, join, neighbour_edges
+from phytoscan.core.spatial.grid import thin
+from phytoscan.core.spatial.paths import peak_regions, shortest_paths
+from phytoscan.core.spatial.sampling import lattice_pitch, search_tree, spacing, span
 
 STEMWORK, FOLIAGE = SHOOT_CLASSES.index("stemwork"), SHOOT_CLASSES.index("other")
 

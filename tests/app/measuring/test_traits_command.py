@@ -37,7 +37,7 @@ def test_table_skeleton_picture_and_comparison(cli, tomato, tmp_path):
     outcome = cli("traits", tomato, "--kind", "tomato", "-o", tmp_path / "t.csv", *extras)
     assert outcome.code == 0 and "2 of 3" in outcome.out
     table = read_table(tmp_path / "t.csv")
-    assert table.header == ("plant", "organ", "rank", "trait", "value", "unit", "flag")
+    assert table.header == ("plant", "organ", "rank", "trait", "value", "unit", "flag", "low", "high")
     assert set(table.text("plant")) == {"007"}
     scores = read_table(tmp_path / "t.comparison.csv")
     assert scores.numbers("bias") == pytest.approx([2.5], abs=1) and scores.numbers("share") == pytest.approx([0.667])

@@ -6,11 +6,11 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial.distance import pdist, squareform
 
 from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.graphs import components, neighbour_edges
+from phytoscan.core.spatial.grid import thin
+from phytoscan.core.spatial.paths import shortest_paths
 from phytoscan.traits.geometry.cylinders import Cylinder, fit_cylinder
 from phytoscan.traits.geometry.extents import widest
-from phytoscan.traits.geometry.graphs import components, neighbour_edges
-from phytoscan.traits.geometry.paths import shortest_paths
-from phytoscan.traits.geometry.sampling import thin
 from tests.traits.built_plants import tube
 
 seeds = st.integers(0, 10_000)

@@ -9,7 +9,7 @@ from phytoscan.app.measuring.measure import measure_cloud
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about
-from phytoscan.traits.geometry.sampling import lattice_pitch
+from phytoscan.core.spatial.sampling import lattice_pitch
 from phytoscan.traits.shoots.organs import find_architecture
 from tests.traits import built_plants as built
 from tests.traits.real_plants import real_seedlings

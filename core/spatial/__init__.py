@@ -1,0 +1,1 @@
+"""Grids, spacing, neighbours and paths over points, for every package."""

@@ -1,0 +1,78 @@
+"""Samples of a cloud that do not depend on its order, and its spacing, span and axes."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from phytoscan.core.jit import kernel
+
+if TYPE_CHECKING:
+    from scipy.spatial import cKDTree
+
+
+def search_tree(points: np.ndarray) -> "cKDTree":
+    """A k-d tree that is quick to build."""
+    from scipy.spatial import cKDTree
+
+    return cKDTree(points, balanced_tree=False, compact_nodes=False)
+
+
+def subsample(points: np.ndarray, count: int) -> np.ndarray:
+    """Indices of about `count` of `points` (N, 3), picked by a hash of position, so their order does not matter."""
+    if len(points) <= count:
+        return np.arange(len(points))
+    return np.flatnonzero(scatter(points) < count / len(points))
+
+
+def scatter(points: np.ndarray) -> np.ndarray:
+    """(N,) numbers spread evenly from 0 to 1, each fixed by the position of one of `points` (N, 3)."""
+    return _scatter(np.require(points, np.float32, ["C", "W"]).view(np.uint32))
+
+
+@kernel
+def _scatter(bits: np.ndarray) -> np.ndarray:
+    out = np.empty(len(bits), np.float32)
+    for i in range(len(bits)):
+        state = np.uint64(0)
+        for axis in range(3):
+            state = (state + np.uint64(bits[i, axis])) * np.uint64(0x9E3779B97F4A7C15)
+            state ^= state >> np.uint64(29)
+        out[i] = (state * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(40)) / 2.0**24
+    return out
+
+
+def spacing(points: np.ndarray) -> float:
+    """The side in mm of the square of surface that one of `points` (N, 3) stands for, in the sparser parts."""
+    kept = points[subsample(points, 30_000)]
+    neighbours = min(12, len(kept) - 1)
+    if neighbours < 1:
+        return 0.0
+    reach = search_tree(kept).query(points[subsample(points, 600)], [neighbours + 1])[0]
+    return float(np.quantile(reach, 0.7) * np.sqrt(np.pi / neighbours * len(kept) / len(points)))
+
+
+def lattice_pitch(points: np.ndarray) -> float | None:
+    """The voxel's side in mm if `points` (N, 3) are the centres of cubic voxels, as a visual hull's are."""
+    sample = points[subsample(points, 4000)].astype(float)
+    steps = [np.diff(np.unique(column.round(3))) for column in sample.T]
+    if len(sample) < 100 or min(map(len, steps)) < 3:
+        return None
+    pitch = float(np.median(steps[2][steps[2] < 1.5 * steps[2].min()]))
+    multiples = np.concatenate(steps) / pitch
+    is_lattice = np.mean(np.abs(multiples - multiples.round()) < 0.05) > 0.98 and multiples.min() > 0.9
+    # Coordinates that were only rounded lie on a lattice too, but on one far finer than their spacing.
+    return pitch if is_lattice and pitch > 0.4 * spacing(points) else None
+
+
+def span(points: np.ndarray) -> float:
+    """The diagonal in mm of the box round `points` (N, 3), with strays left out."""
+    low, high = np.quantile(points[subsample(points, 5000)], [0.005, 0.995], axis=0)
+    return float(np.linalg.norm(high - low))
+
+
+def principal_axes(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Centres (..., 3), standard deviations (..., 3) and axes (..., 3, 3) in rows, widest first, of (..., K, 3)."""
+    centres = groups.mean(axis=-2)
+    offsets = groups - centres[..., None, :]
+    variances, vectors = np.linalg.eigh(np.swapaxes(offsets, -1, -2) @ offsets / groups.shape[-2])
+    return centres, np.sqrt(np.maximum(variances[..., ::-1], 0)), np.swapaxes(vectors, -1, -2)[..., ::-1, :]
