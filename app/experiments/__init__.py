@@ -1,0 +1,1 @@
+"""From a design sheet and many scans to what an experiment found."""

@@ -1,0 +1,1 @@
+"""Following the blades and leaves of one plant over its days."""
