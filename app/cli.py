@@ -23,6 +23,7 @@ from phytoscan.app.commands import (
     reconstruct,
     simulate,
     traits,
+    web,
 )
 from phytoscan.core.errors import PhytoscanError, describe
 
@@ -46,6 +47,7 @@ for module in (
     models,
     traits,
     batch,
+    web,
 ):
     app.add_typer(module.commands)
 
