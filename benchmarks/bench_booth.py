@@ -10,12 +10,12 @@ import numpy as np
 from benchmarks.baselines import BOUNDS, Scene, dense_carving_seconds, tomato_scene
 from benchmarks.booth_data import maize_plants, tomato_capture
 from benchmarks.timing import best_of, measure_command, print_table
-from phytoscan.app.clouds.reconstruct import load_booth
+from phytoscan.app.clouds.carve import load_booth
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import MissingDependencyError, import_open3d
 from phytoscan.reconstruction.carving.carver import carve
 from phytoscan.reconstruction.carving.reconstruct import choose_grid, reconstruct_booth
-from phytoscan.reconstruction.carving.repair.robust_carve import carve_carefully
+from phytoscan.reconstruction.carving.repair.robust_carve import carve_robustly
 from phytoscan.reconstruction.carving.settings import BoothSettings
 from phytoscan.reconstruction.carving.volume import Grid
 
@@ -45,9 +45,9 @@ def carving_rows(scene: Scene, voxel: float, peer: bool) -> list[list[object]]:
     }
     if voxel == 1:
         derived = choose_grid(scene.cameras, BoothSettings(voxel))
-        times["phytoscan, default"] = best_of(lambda: carve_carefully(scene.cameras, scene.masks, grid), 20)
+        times["phytoscan, default"] = best_of(lambda: carve_robustly(scene.cameras, scene.masks, grid), 20)
         times["phytoscan, default, derived volume"] = best_of(
-            lambda: carve_carefully(scene.cameras, scene.masks, derived), 20
+            lambda: carve_robustly(scene.cameras, scene.masks, derived), 20
         )
     if peer:
         try:
@@ -77,7 +77,7 @@ def maize_rows(baseline: float) -> list[list[object]]:
     rows: list[list[object]] = []
     for name, cameras, masks in maize_plants():
         grid = choose_grid(cameras, BoothSettings(4))
-        seconds = best_of(lambda scene=(cameras, masks, grid): carve_carefully(*scene), 2, warm_up=not rows)
+        seconds = best_of(lambda scene=(cameras, masks, grid): carve_robustly(*scene), 2, warm_up=not rows)
         rows.append([f"Real maize {name}, 4 mm: carving, poses and thin parts", seconds, seconds / baseline, ""])
     return rows
 

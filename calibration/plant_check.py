@@ -15,9 +15,9 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, rigid, transform_points, unit
 from phytoscan.reconstruction.carving.repair.poses import refine_poses
-from phytoscan.reconstruction.carving.repair.robust_carve import carve_carefully
+from phytoscan.reconstruction.carving.repair.robust_carve import carve_robustly
 from phytoscan.reconstruction.carving.surface import surface_points
-from phytoscan.reconstruction.carving.volume import find_stage
+from phytoscan.reconstruction.carving.volume import find_shared_volume
 
 # A sound calibration of a real booth leaves a camera up to 2.5 px and 0.06 degrees of roll from its silhouettes.
 TOLERANCE_PX = 4.0
@@ -37,9 +37,9 @@ def check_silhouettes(calibration: Calibration, masks: dict[str, np.ndarray], to
     if len(cameras) < MIN_VIEWS:
         raise InputError(f"a check from silhouettes needs {MIN_VIEWS} views, and there are {len(cameras)}")
     tolerance = tolerance or _usual_tolerance(cameras[0])
-    stage = find_stage(cameras)
+    stage = find_shared_volume(cameras)
     start = _roughly_aligned(cameras, views, stage.bounds)
-    carving = carve_carefully(start, views, stage.grid(2 * stage.voxel), refine=False)
+    carving = carve_robustly(start, views, stage.grid(2 * stage.voxel), refine=False)
     if carving.left_out:
         faults = "; ".join(f"{cameras[view].name}: {reason}" for view, reason in carving.left_out.items())
         return conclude(calibration, [], [], f"A camera has moved far, or its picture is spoilt ({faults}).")

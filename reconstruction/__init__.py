@@ -7,7 +7,7 @@ __all__, __getattr__ = lazy_exports(
     {
         "carving.reconstruct": ["reconstruct_booth"],
         "carving.settings": ["BoothSettings"],
-        "carving.repair.robust_carve": ["carve_carefully"],
+        "carving.repair.robust_carve": ["carve_robustly"],
         "carving.carver": ["carve"],
         "structured_light.decoding.stack": ["DecodeSettings", "Decoded", "decode"],
         "structured_light.partial_clouds": ["stitch_clouds"],
@@ -19,6 +19,6 @@ __all__, __getattr__ = lazy_exports(
         "carving.silhouettes": ["find_silhouettes", "silhouette"],
         "carving.surface": ["surface_points"],
         "views.visibility": ["sample_views"],
-        "carving.volume": ["Grid", "find_stage"],
+        "carving.volume": ["Grid", "find_shared_volume"],
     },
 )

@@ -7,7 +7,7 @@ import numpy as np
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.reconstruction.carving.repair.robust_carve import Carving
-from phytoscan.reconstruction.carving.volume import Grid, find_stage, quorum_of
+from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume, quorum_of
 from phytoscan.reconstruction.views.lens_table import count_views
 from phytoscan.reconstruction.views.visibility import DepthMap
 
@@ -53,7 +53,7 @@ def _clipping(cameras: Sequence[Camera], grid: Grid, xyz: np.ndarray, normals: n
 
 def _why_empty(cameras: Sequence[Camera], masks: Sequence[np.ndarray], grid: Grid) -> str:
     try:
-        stage = find_stage(cameras)
+        shared = find_shared_volume(cameras)
     except InputError as error:
         return str(error)
     blank = [camera.name for camera, mask in zip(cameras, masks, strict=True) if not mask.any()]
@@ -61,9 +61,9 @@ def _why_empty(cameras: Sequence[Camera], masks: Sequence[np.ndarray], grid: Gri
         return "the pictures show no plant"
     if blank:
         return f"the silhouette of {', '.join(blank)} is blank"
-    shared = np.minimum(grid.bounds[1], stage.bounds[1]) - np.maximum(grid.bounds[0], stage.bounds[0])
-    if (shared < 0.1 * np.ptp(stage.bounds, axis=0)).any():
-        seen = " ".join(f"{value:.0f}" for value in stage.bounds.ravel())
+    overlap = np.minimum(grid.bounds[1], shared.bounds[1]) - np.maximum(grid.bounds[0], shared.bounds[0])
+    if (overlap < 0.1 * np.ptp(shared.bounds, axis=0)).any():
+        seen = " ".join(f"{value:.0f}" for value in shared.bounds.ravel())
         return f"the volume misses most of what the cameras see, which is {seen}. Bounds are in millimetres"
     return (
         "the silhouettes do not meet in the volume. The booth may be empty, the plant thinner than a voxel, "

@@ -12,11 +12,11 @@ from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.carving.carver import carve
 from phytoscan.reconstruction.carving.flags import coverage, findings
 from phytoscan.reconstruction.carving.hull import Hull
-from phytoscan.reconstruction.carving.repair.robust_carve import Carving, carve_carefully
+from phytoscan.reconstruction.carving.repair.robust_carve import Carving, carve_robustly
 from phytoscan.reconstruction.carving.settings import BoothSettings
 from phytoscan.reconstruction.carving.silhouettes import Frames, find_silhouettes
 from phytoscan.reconstruction.carving.surface import surface_points
-from phytoscan.reconstruction.carving.volume import Grid, find_stage
+from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume
 from phytoscan.reconstruction.views.visibility import sample_views
 
 MAX_CLOUD_BYTES = 6 * 10**9
@@ -33,9 +33,9 @@ class BoothReconstruction(Reconstruction):
 def choose_grid(cameras: Sequence[Camera], settings: BoothSettings) -> Grid:
     """The grid that the settings ask for, with what they leave out derived from the rig."""
     if settings.bounds is not None:
-        return Grid.from_bounds(settings.bounds, settings.voxel or find_stage(cameras).voxel)
-    stage = find_stage(cameras)
-    return stage.grid(settings.voxel or stage.voxel)
+        return Grid.from_bounds(settings.bounds, settings.voxel or find_shared_volume(cameras).voxel)
+    shared = find_shared_volume(cameras)
+    return shared.grid(settings.voxel or shared.voxel)
 
 
 def reconstruct_booth(
@@ -62,7 +62,7 @@ def reconstruct_booth(
         if settings.strict:
             carving = Carving(carve(cameras, silhouettes, grid), list(cameras))
         else:
-            carving = carve_carefully(cameras, silhouettes, grid, settings.refine)
+            carving = carve_robustly(cameras, silhouettes, grid, settings.refine)
     with watch("surface"):
         xyz, normals = surface_points(carving.hull, limit=MAX_CLOUD_BYTES // (27 + 4 * len(cameras)))
     with watch("colour"):

@@ -59,7 +59,7 @@ class Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class SharedVolume:
     """Where the cameras look.
 
     `bounds` (2, 3) holds all the space that at least `quorum` cameras see; `most` is the most cameras that see any one
@@ -100,13 +100,13 @@ def _meeting_point(cameras: Sequence[Camera]) -> np.ndarray:
     return centres.mean(axis=0) + np.linalg.lstsq(across.sum(axis=0), pull, rcond=1e-6)[0]
 
 
-def find_stage(cameras: Sequence[Camera]) -> Stage:
+def find_shared_volume(cameras: Sequence[Camera]) -> SharedVolume:
     """Survey the space between the cameras. A rig whose cameras share no view, or that is in metres, is refused."""
     return _survey(tuple(cameras))
 
 
 @lru_cache(8)
-def _survey(cameras: tuple[Camera, ...]) -> Stage:
+def _survey(cameras: tuple[Camera, ...]) -> SharedVolume:
     if len(cameras) < 2:
         raise InputError(f"carving needs at least 2 views, and there are {len(cameras)}")
     middle = _meeting_point(cameras)
@@ -133,7 +133,9 @@ def _survey(cameras: tuple[Camera, ...]) -> Stage:
         shared, margin = points[:, counts >= quorum_of(most)], 1.5 * size / (steps - 1)
         bounds = np.array([shared.min(axis=1) - margin, shared.max(axis=1) + margin])
     bounds.flags.writeable = False
-    return Stage(bounds, quorum_of(most), most, float(np.median([pixel_size(camera, middle) for camera in cameras])))
+    return SharedVolume(
+        bounds, quorum_of(most), most, float(np.median([pixel_size(camera, middle) for camera in cameras]))
+    )
 
 
 def clip_rays(origins: np.ndarray, directions: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.carving.hull import Hull
 from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_pixels, pixel_at
-from phytoscan.reconstruction.carving.volume import Stage, clip_rays
+from phytoscan.reconstruction.carving.volume import SharedVolume, clip_rays
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, project
 
 MET, NARROWLY_MISSED, BLOCKED, UNEXPLAINED, ELSEWHERE = range(5)
@@ -112,7 +112,7 @@ def _judge(
     directory: np.ndarray,
     rows: np.ndarray,
     in_grid: np.ndarray,
-    in_stage: np.ndarray,
+    in_shared: np.ndarray,
     quorum: int,
     work: np.ndarray,
     outcomes: np.ndarray,
@@ -126,7 +126,7 @@ def _judge(
         if _meets(directory, rows, in_grid[n]):
             outcomes[MET] += 1
             continue
-        ray = in_stage[n]
+        ray = in_shared[n]
         _vote(table, masks, ray, seeing, against)
         best, elsewhere = -1, False
         for step in range(_STEPS):
@@ -156,7 +156,7 @@ def _judge(
             outcomes[UNEXPLAINED] += 1
 
 
-def measure_agreement(cameras: Sequence[Camera], masks: Masks, hull: Hull, stage: Stage) -> Agreement:
+def measure_agreement(cameras: Sequence[Camera], masks: Masks, hull: Hull, shared: SharedVolume) -> Agreement:
     """Follow a sample of each silhouette's rays into the hull that was carved from them."""
     views, grid, table, directory = len(cameras), hull.grid, lens_table(cameras), hull.directory
     outcomes, blame = np.zeros((views, 5), np.int64), np.zeros((views, 2, views), np.int64)
@@ -169,7 +169,7 @@ def measure_agreement(cameras: Sequence[Camera], masks: Masks, hull: Hull, stage
         enter, leave = clip_rays(eye, directions, grid.bounds)
         starts = (eye + enter[:, None] * directions - grid.lower) / grid.voxel
         in_grid = np.column_stack([starts, directions, (leave - enter) / grid.voxel])
-        near, far = clip_rays(eye, directions, stage.bounds)
+        near, far = clip_rays(eye, directions, shared.bounds)
         step = np.maximum(far - near, 1e-6) / _STEPS
         steps = [
             eye + near[:, None] * directions,
@@ -179,7 +179,7 @@ def measure_agreement(cameras: Sequence[Camera], masks: Masks, hull: Hull, stage
         ]
         work = np.empty((3, max(_STEPS, views)), np.int32)
         rays = in_grid, np.column_stack(steps)
-        _judge(table, masks, directory, hull.rows, *rays, stage.quorum, work, outcomes[view], blame[view])
+        _judge(table, masks, directory, hull.rows, *rays, shared.quorum, work, outcomes[view], blame[view])
 
     parallel_map(judge, range(views))
     traced = np.maximum(outcomes.sum(axis=1, keepdims=True), 1)

@@ -17,7 +17,7 @@ from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map, parallel_ranges
 from phytoscan.reconstruction.carving.packed_masks import Masks, pack_masks
 from phytoscan.reconstruction.carving.repair.outlines import gap_and_slope, outline_pixels, place_on_rays
-from phytoscan.reconstruction.carving.volume import clip_rays, find_stage
+from phytoscan.reconstruction.carving.volume import clip_rays, find_shared_volume
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, moved_table, pixel_size
 
 MAX_VIEWS = 400
@@ -124,7 +124,7 @@ class _Outlines:
     """A sample of outline rays, in the rows that `outlines.place_on_rays` takes, and the present lens table."""
 
     def __init__(self, cameras: Sequence[Camera], masks: Masks, count: int) -> None:
-        self.masks, self.stage = masks, find_stage(cameras)
+        self.masks, self.shared = masks, find_shared_volume(cameras)
         self.start = self.table = lens_table(cameras)
         each = max(40, count // len(cameras))
         self.eyes = np.array([camera.centre for camera in cameras])
@@ -134,15 +134,15 @@ class _Outlines:
         self.view = np.repeat(np.arange(len(cameras)), [len(rays) for rays in self.directions])
         self.rays = np.full((len(self.view), 11), np.nan)
         self.rays[:, 8] = self.view
-        self.pixel = min(pixel_size(camera, self.stage.bounds.mean(axis=0)) for camera in cameras)
+        self.pixel = min(pixel_size(camera, self.shared.bounds.mean(axis=0)) for camera in cameras)
 
     def place(self, moves: np.ndarray, everywhere: bool) -> np.ndarray:
         """Find each ray's point after (V, 4, 4) `moves`. Returns the pixels by which each ray that has one misses."""
         rays, turns, self.table = self.rays, moves[:, :3, :3], moved_table(self.start, moves)
         rays[:, :3] = np.einsum("vi,vij->vj", self.eyes - moves[:, :3, 3], turns)[self.view]
         rays[:, 3:6] = np.vstack([directions @ turn for directions, turn in zip(self.directions, turns, strict=True)])
-        rays[:, 6], rays[:, 7] = clip_rays(rays[:, :3], rays[:, 3:6], self.stage.bounds)
-        scene = self.table, self.masks, rays, self.pixel, self.stage.quorum
+        rays[:, 6], rays[:, 7] = clip_rays(rays[:, :3], rays[:, 3:6], self.shared.bounds)
+        scene = self.table, self.masks, rays, self.pixel, self.shared.quorum
         parallel_ranges(place_on_rays, len(rays), *scene, everywhere, grain=64)
         return np.sqrt(rays[~np.isnan(rays[:, 9]), 10])
 

@@ -13,9 +13,9 @@ from phytoscan.reconstruction.carving.packed_masks import Masks, pack_masks
 from phytoscan.reconstruction.carving.repair.agreement import Agreement, measure_agreement
 from phytoscan.reconstruction.carving.repair.outlines import REACH
 from phytoscan.reconstruction.carving.repair.poses import PoseFit, refine_poses
-from phytoscan.reconstruction.carving.repair.specks import drop_crumbs
+from phytoscan.reconstruction.carving.repair.specks import drop_specks
 from phytoscan.reconstruction.carving.repair.thin_parts import recover_thin_parts
-from phytoscan.reconstruction.carving.volume import Grid, find_stage
+from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume
 
 log = logging.getLogger(__name__)
 
@@ -72,16 +72,16 @@ class _Attempt:
     def __init__(self, cameras: Sequence[Camera], masks: Masks, grid: Grid, left_out: dict[int, str]) -> None:
         self.left_out, self.used = left_out, [view for view in range(len(cameras)) if view not in left_out]
         self.cameras, self.masks = [cameras[view] for view in self.used], masks.select(self.used)
-        self.stage = find_stage(self.cameras)
-        self.hull = carve(self.cameras, self.masks, grid, self.stage.quorum)
-        self.agreement = measure_agreement(self.cameras, self.masks, self.hull, self.stage)
+        self.shared = find_shared_volume(self.cameras)
+        self.hull = carve(self.cameras, self.masks, grid, self.shared.quorum)
+        self.agreement = measure_agreement(self.cameras, self.masks, self.hull, self.shared)
 
     @property
     def poor(self) -> bool:
         return self.agreement.missed > _MAX_MISSED
 
     def cleaned(self) -> Hull:
-        return drop_crumbs(self.cameras, self.hull, self.stage.most)
+        return drop_specks(self.cameras, self.hull, self.shared.most)
 
     def can_spare(self, views: Collection[int]) -> bool:
         """Whether there are `views`, and most would remain without them."""
@@ -107,7 +107,7 @@ def _lost(attempt: _Attempt, fit: PoseFit) -> list[int]:
     return [attempt.used[view] for view in np.flatnonzero(alone)] if len(attempt.used) > 3 else []
 
 
-def carve_carefully(
+def carve_robustly(
     cameras: Sequence[Camera],
     masks: Sequence[np.ndarray],
     grid: Grid,
@@ -132,10 +132,10 @@ def carve_carefully(
         attempt = _Attempt(final, packed, grid, attempt.left_out)
         if attempt.can_spare(lost := _lost(attempt, fit)):
             reasons = dict.fromkeys(lost, "its pose is too far off its calibration to be corrected")
-            return carve_carefully(cameras, masks, grid, refine, attempt.left_out | reasons)
+            return carve_robustly(cameras, masks, grid, refine, attempt.left_out | reasons)
     hull = carved = attempt.cleaned()
     if attempt.poor and fit.rays:
         hull = recover_thin_parts(
-            attempt.cameras, attempt.masks, hull, attempt.stage.quorum, min(2 + 4 * fit.after_px, 6)
+            attempt.cameras, attempt.masks, hull, attempt.shared.quorum, min(2 + 4 * fit.after_px, 6)
         )
     return Carving(hull, final, attempt.left_out, shifts, hull.count - carved.count)

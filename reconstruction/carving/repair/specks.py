@@ -1,4 +1,4 @@
-"""Dropping the crumbs that float where some views are blind.
+"""Dropping the specks that float where some views are blind.
 
 Where fewer views have a say, rays through unrelated leaves cross by chance. A real part there is attached, or large.
 """
@@ -17,7 +17,7 @@ _SMALL = 0.002  # Of the hull's blocks.
 _LOW_BYTES = np.uint64(0x00FF00FF00FF00FF)
 
 
-def drop_crumbs(cameras: Sequence[Camera], hull: Hull, most: int) -> Hull:
+def drop_specks(cameras: Sequence[Camera], hull: Hull, most: int) -> Hull:
     """The hull without its small, detached pieces that lie wholly where fewer than `most` cameras see.
 
     Pieces are told apart in blocks of 8 x 8 x 8 voxels, so whatever lies close to the plant belongs to it.
@@ -35,7 +35,7 @@ def drop_crumbs(cameras: Sequence[Camera], hull: Hull, most: int) -> Hull:
     # A piece is spared if any corner of its blocks is seen by all.
     corners = (blocks[small, None] + np.indices((2, 2, 2)).reshape(3, -1).T) * coarse.grid.voxel + hull.grid.lower
     well_seen = (count_views(cameras, corners.reshape(-1, 3)) >= most).reshape(-1, 8).any(axis=1)
-    crumbs = small[~np.isin(pieces[small], pieces[small][well_seen])]
+    specks = small[~np.isin(pieces[small], pieces[small][well_seen])]
     rows = hull.rows.copy()
-    rows.view(np.uint8).reshape(-1, 2, 8, 2, 8, 2)[chunk[crumbs], z[crumbs], :, y[crumbs], :, x[crumbs]] = 0
+    rows.view(np.uint8).reshape(-1, 2, 8, 2, 8, 2)[chunk[specks], z[specks], :, y[specks], :, x[specks]] = 0
     return Hull(hull.grid, hull.chunks, rows)

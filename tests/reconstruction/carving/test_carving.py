@@ -14,7 +14,7 @@ from phytoscan.reconstruction.carving import carver as carving
 from phytoscan.reconstruction.carving.carver import carve
 from phytoscan.reconstruction.carving.hull import Hull
 from phytoscan.reconstruction.carving.packed_masks import grow_masks, pack_masks, pick_pixels
-from phytoscan.reconstruction.carving.volume import Grid, find_stage
+from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume
 from tests.reconstruction.booth_scenes import BOUNDS, bead_plant, camera_at, draw_all, ring
 
 seeds = st.integers(0, 10**6)
@@ -104,20 +104,20 @@ def test_a_hull_too_large_to_hold_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("cameras", [ring(15), ring(4), ring(24)[:5], ring(8, focal=20_000)], ids=len)
 def test_the_derived_volume_holds_all_that_enough_cameras_see(cameras):
-    stage = find_stage(cameras)
-    middle, size = stage.bounds.mean(axis=0), np.ptp(stage.bounds, axis=0)
+    shared = find_shared_volume(cameras)
+    middle, size = shared.bounds.mean(axis=0), np.ptp(shared.bounds, axis=0)
     grid = Grid.from_bounds([middle - size, middle + size], size.max() / 40)
-    seen = grid.centres(carve(cameras, [np.ones(c.shape, bool) for c in cameras], grid, stage.quorum).indices())
+    seen = grid.centres(carve(cameras, [np.ones(c.shape, bool) for c in cameras], grid, shared.quorum).indices())
     seen = seen[np.abs(seen - (0, 0, 250)).max(axis=1) < 1200]
-    assert (seen > stage.bounds[0]).all()
-    assert (seen < stage.bounds[1]).all()
+    assert (seen > shared.bounds[0]).all()
+    assert (seen < shared.bounds[1]).all()
     assert (np.ptp(seen, axis=0) > 0.6 * size).all()
 
 
 def test_inverted_poses_are_named():
     cameras = [replace(c, camera_from_world=np.diag([-1, 1, -1, 1]) @ c.camera_from_world) for c in ring()]
     with pytest.raises(InputError, match="inverted"):
-        find_stage(cameras)
+        find_shared_volume(cameras)
 
 
 @given(seeds)
