@@ -22,14 +22,14 @@ from phytoscan.simulation.plants.curves import point_at
 from phytoscan.traits.comparison import MATCH, compare_traits, match_ranks
 from phytoscan.traits.geometry.leaf_area import hull_factor, hull_features
 from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.shoots.organs import Architecture, find_architecture
+from phytoscan.traits.shoots.organs import ShootOrgans, find_architecture
 from phytoscan.traits.shoots.tissue import FOLIAGE
 from tests.traits.real_plants import real_panicles, real_seedlings
 
 TEST_SEED, FIT_SEED = 9041, 600
 
 
-def match_leaves(plant: Plant, found: Architecture) -> dict[int, int]:
+def match_leaves(plant: Plant, found: ShootOrgans) -> dict[int, int]:
     """True rank to found rank, for nodes within 20 mm. Direction settles two leaves at one node."""
     if not found.leaves:
         return {}
@@ -72,11 +72,11 @@ class Tally:
         truth = [TraitRow(name, *row, "") for row in plant.traits]
         if plant.kind == "tomato":
             inside, whole = _in_volume(np.array([axis.path[0] for axis in plant.axes])), _whole_leaves(plant)
-            pairs = match_leaves(plant, result.organs) if isinstance(result.organs, Architecture) else {}
+            pairs = match_leaves(plant, result.organs) if isinstance(result.organs, ShootOrgans) else {}
             self.ranks[name] = pairs = {rank: other for rank, other in pairs.items() if inside[rank]}
             self.nodes, self.outside = self.nodes + inside[1:].sum(), self.outside + (~inside[1:]).sum()
             self.matched += len(pairs)
-            self.found += len(result.organs.leaves) if isinstance(result.organs, Architecture) else 0
+            self.found += len(result.organs.leaves) if isinstance(result.organs, ShootOrgans) else 0
             shown = {"leaf_length": whole, "leaf_area": whole}
             fits = {"stem_diameter": True, "height": plant.trait("height") + plant.axes[0].path[0, 2] < BOUNDS[1][2]}
             fits |= dict.fromkeys(("stem_length", "leaf_count"), bool(inside[1:].all()))

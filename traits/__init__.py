@@ -5,7 +5,7 @@ from phytoscan.core.exports import lazy_exports
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
-        "shoots.organs": ["Architecture", "Leaf", "find_architecture"],
+        "shoots.organs": ["ShootOrgans", "Leaf", "find_architecture"],
         "comparison": ["Score", "compare_traits"],
         "geometry.curves": ["Centreline"],
         "panicles.organs": ["Panicle", "find_panicle"],

@@ -15,7 +15,7 @@ from phytoscan.traits.panicles.measure import rice_traits
 from phytoscan.traits.panicles.organs import Panicle, find_panicle
 from phytoscan.traits.rows import TraitRow
 from phytoscan.traits.shoots.measure import tomato_traits
-from phytoscan.traits.shoots.organs import Architecture, find_architecture
+from phytoscan.traits.shoots.organs import ShootOrgans, find_architecture
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Measurement:
     """
 
     cloud: Cloud
-    organs: Architecture | Panicle | None
+    organs: ShootOrgans | Panicle | None
     rows: list[TraitRow]
 
     @property

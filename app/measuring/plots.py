@@ -18,7 +18,7 @@ from phytoscan.traits.measurement import Measurement
 from phytoscan.traits.panicles.measure import widest_grains
 from phytoscan.traits.panicles.organs import Panicle
 from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.shoots.organs import Architecture
+from phytoscan.traits.shoots.organs import ShootOrgans
 
 _INK, _STEM = "#222222", "#c2185b"
 _HALO = [withStroke(linewidth=3, foreground="white")]
@@ -64,7 +64,7 @@ def _save(figure: Figure, path: PathLike) -> None:
 def draw_measurement(result: Measurement, path: PathLike) -> None:
     """Save the plant from the side and from above, with its organs and values drawn on it."""
     cloud, organs = result.cloud, result.organs
-    if isinstance(organs, Architecture):
+    if isinstance(organs, ShootOrgans):
         colours = point_colours(Cloud(cloud.xyz, instance=organs.instance), "instance")
     else:
         colours = point_colours(cloud, "label" if len(cloud) else "colour", "rice" if organs else None)
@@ -82,7 +82,7 @@ def draw_measurement(result: Measurement, path: PathLike) -> None:
     )
     top = _Panel(figure.add_axes((0.6, 0.47, 0.35, 0.5)), xyz, colours, (455, 450), -90, 90)
     values = {(row.trait, row.rank): row for row in result.rows}
-    if isinstance(organs, Architecture):
+    if isinstance(organs, ShootOrgans):
         _draw_tomato(side, top, organs, cloud.xyz[organs.attached], values)
     elif organs:
         _draw_panicle(side, top, organs, cloud.xyz[organs.attached], values)
@@ -108,7 +108,7 @@ def _listing(rows: Sequence[TraitRow]) -> list[str]:
 
 
 def _draw_tomato(
-    side: _Panel, top: _Panel, found: Architecture, plant: np.ndarray, values: dict[tuple[str, int | None], TraitRow]
+    side: _Panel, top: _Panel, found: ShootOrgans, plant: np.ndarray, values: dict[tuple[str, int | None], TraitRow]
 ) -> None:
     stem = found.stem
     side.line(stem.points, ":", _STEM, 2)

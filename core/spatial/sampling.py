@@ -76,3 +76,20 @@ def principal_axes(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     offsets = groups - centres[..., None, :]
     variances, vectors = np.linalg.eigh(np.swapaxes(offsets, -1, -2) @ offsets / groups.shape[-2])
     return centres, np.sqrt(np.maximum(variances[..., ::-1], 0)), np.swapaxes(vectors, -1, -2)[..., ::-1, :]
+
+
+def own_frame(points: np.ndarray) -> np.ndarray:
+    """The rigid (4, 4) transform that centres `points` (N, 3) and turns their widest horizontal spread to x.
+
+    A cloud that is shifted or turned about z lands in the same place, so a grid laid over it there cuts it alike.
+    """
+    centre = points.mean(axis=0, dtype=float)
+    flat = (points[:, 0] - centre[0]) + 1j * (points[:, 1] - centre[1])
+    turn = np.angle((flat * flat).sum(dtype=complex)) / 2
+    along = (flat * np.exp(-1j * turn)).real
+    if (along * along) @ along < 0:
+        turn += np.pi
+    own_from_world = np.eye(4)
+    own_from_world[:2, :2] = [[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]
+    own_from_world[:3, 3] = -own_from_world[:3, :3] @ centre
+    return own_from_world

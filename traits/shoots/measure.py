@@ -11,7 +11,7 @@ from phytoscan.traits.geometry.curves import Centreline, angle_between
 from phytoscan.traits.geometry.extents import shadow_area, widest
 from phytoscan.traits.geometry.leaf_area import leaf_areas
 from phytoscan.traits.rows import Rows, TraitRow
-from phytoscan.traits.shoots.organs import Architecture, Leaf
+from phytoscan.traits.shoots.organs import Leaf, ShootOrgans
 from phytoscan.traits.shoots.petioles import CHORD, stem_direction
 from phytoscan.traits.shoots.tissue import FOLIAGE, STEMWORK
 
@@ -35,7 +35,7 @@ class _Scan:
 def tomato_traits(
     xyz: np.ndarray,
     label: np.ndarray,
-    found: Architecture | None,
+    found: ShootOrgans | None,
     plant: str = "",
     voxel: float | None = None,
     flags: Iterable[str] = (),

@@ -46,7 +46,7 @@ class Leaf:
 
 
 @dataclass(frozen=True, eq=False)
-class Architecture:
+class ShootOrgans:
     """The main `stem`, the `leaves` from the lowest up, and the cylinder model of all stemwork.
 
     For each of the cloud's N points, `instance` is its leaf's rank (0 for soil, stick and main stem; -1 if unlabelled),
@@ -61,7 +61,10 @@ class Architecture:
     blade_count: int
 
 
-def find_architecture(xyz: np.ndarray, label: np.ndarray) -> Architecture:
+Architecture = ShootOrgans
+
+
+def find_architecture(xyz: np.ndarray, label: np.ndarray) -> ShootOrgans:
     """Find the organs of one tomato plant: `xyz` (N, 3) in mm with z up, and tomato classes in `label` (N,).
 
     Raises `InputError` if the stemwork holds no stem.
@@ -88,7 +91,7 @@ def find_architecture(xyz: np.ndarray, label: np.ndarray) -> Architecture:
     owner = np.append(canopy.owner, -1)[tissue.vertex]
     instance = np.where(label == UNLABELLED, UNLABELLED, rank[np.maximum(owner, 0)]).astype(np.int32)
     skeleton = replace(canopy.skeleton, leaves=rank[canopy.skeleton.leaves])
-    return Architecture(stem, leaves, skeleton, instance, owner >= 0, len(np.unique(tissue.blade)) - 1)
+    return ShootOrgans(stem, leaves, skeleton, instance, owner >= 0, len(np.unique(tissue.blade)) - 1)
 
 
 def _rank_leaves(canopy: Canopy, stem: Centreline, branches: list[Branch]) -> tuple[tuple[Leaf, ...], np.ndarray]:
