@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.jit import kernel
+from phytoscan.core.spatial.sampling import principal_axes, scatter, search_tree, spacing, subsample
 from phytoscan.core.threads import parallel_map
-from phytoscan.traits.geometry.sampling import principal_axes, scatter, search_tree, spacing, subsample
 
 _PATCH = 48  # Points in one patch of blade.
 _PROBES = 250  # Patches a leaf.

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from phytoscan.core.spatial.graphs import components, neighbour_edges
+from phytoscan.core.spatial.grid import thin
+from phytoscan.core.spatial.sampling import spacing, span
 from phytoscan.traits.geometry.curves import Centreline
-from phytoscan.traits.geometry.graphs import components, neighbour_edges
-from phytoscan.traits.geometry.sampling import spacing, span, thin
 from phytoscan.traits.geometry.tubes import find_stem
 
 GRAIN_LENGTH = 7.0  # mm, roughly.

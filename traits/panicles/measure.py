@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.sampling import spacing, span
 from phytoscan.traits.geometry.extents import enclosed_cells, widest
-from phytoscan.traits.geometry.sampling import spacing, span
 from phytoscan.traits.panicles.culm import GRAIN_LENGTH
 from phytoscan.traits.panicles.organs import Panicle
 from phytoscan.traits.rows import Rows, TraitRow

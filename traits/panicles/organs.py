@@ -8,10 +8,11 @@ from phytoscan.core.cloud import UNLABELLED
 from phytoscan.core.crops import PANICLE_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.graphs import Edges, components, gap_edges, join, neighbour_edges
+from phytoscan.core.spatial.grid import Cells, thin
+from phytoscan.core.spatial.paths import Paths, peak_regions, shortest_paths
+from phytoscan.core.spatial.sampling import search_tree, spacing, span
 from phytoscan.traits.geometry.curves import Centreline, arc_lengths, points_at, smooth
-from phytoscan.traits.geometry.graphs import Edges, components, gap_edges, join, neighbour_edges
-from phytoscan.traits.geometry.paths import Paths, peak_regions, shortest_paths
-from phytoscan.traits.geometry.sampling import Cells, search_tree, spacing, span, thin
 from phytoscan.traits.geometry.skeleton import Skeleton
 from phytoscan.traits.panicles.culm import GRAIN_LENGTH, branch_feet, find_culm, find_neck, stem_diameter
 

@@ -1,0 +1,1 @@
+"""A thin sheet for each blade and a tube for each stalk."""

@@ -1,0 +1,151 @@
+"""Smooth sheets: quadratic B-splines from a flat map to space."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from phytoscan.core.jit import kernel
+
+
+class Spline(NamedTuple):
+    """`controls` (A, B, 3) mm, over a flat map with knots `pitch` (2,) mm apart from `corner` (2,)."""
+
+    controls: np.ndarray
+    corner: np.ndarray
+    pitch: np.ndarray
+
+    def at(self, flat: np.ndarray) -> np.ndarray:
+        """(N, 3) the sheet's points at places `flat` (N, 2) on the map."""
+        return _evaluate(*self, flat)
+
+    def drop(self, points: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Places (N, 2) nearer beneath `points` (N, 3) than the guesses `flat`, and the points' signed heights (N,)."""
+        return _drop(*self, points, flat)
+
+
+def fit_spline(
+    points: np.ndarray, flat: np.ndarray, weights: np.ndarray, spans: np.ndarray, stiffness: float
+) -> Spline:
+    """The sheet of `spans` (2,) pieces that passes nearest `points` (N, 3) at their places `flat` (N, 2).
+
+    `stiffness` is the weight of bending, against that of the points on one piece.
+    """
+    corner, pitch = _box(flat, weights)
+    pitch = np.maximum(pitch, 1e-3 * pitch.max()) / spans
+    rows, columns = int(spans[0]) + 2, int(spans[1]) + 2
+    matrix, sums = _normal_equations(points, flat, weights, corner, pitch, rows, columns)
+    along, twist, across = _bending(rows, columns)
+    ratio = (pitch[1] / pitch[0]) ** 2
+    matrix += stiffness * weights.sum() / spans.prod() * (along * ratio + 2 * twist + across / ratio)
+    return Spline(np.linalg.solve(matrix, sums).reshape(rows, columns, 3), corner, pitch)
+
+
+@cache
+def _bending(rows: int, columns: int) -> tuple[np.ndarray, ...]:
+    """The quadratic forms of the controls' second differences: along, mixed and across."""
+
+    def squares(size: int, order: int) -> np.ndarray:
+        differences = np.diff(np.eye(size), order, axis=0)
+        return differences.T @ differences
+
+    return tuple(np.kron(squares(rows, 2 - order), squares(columns, order)) for order in range(3))
+
+
+@kernel
+def _box(flat: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corner and the sides of the box round the places that have any weight."""
+    low, high = np.full(2, np.inf), np.full(2, -np.inf)
+    for i in range(len(flat)):
+        if weights[i] > 0:
+            for a in range(2):
+                low[a], high[a] = min(low[a], flat[i, a]), max(high[a], flat[i, a])
+    return low, high - low
+
+
+@kernel(inline="always")
+def _basis(place: float, controls: int) -> tuple[int, tuple[float, float, float], tuple[float, float, float]]:
+    """The first of the three controls that act at `place`, their weights and the slopes of those. Ends run straight."""
+    first = min(max(int(place), 0), controls - 3)
+    t = min(max(place - first, 0.0), 1.0)
+    past = place - first - t
+    before, after = (1 - t) * (1 - t) / 2 + past * (t - 1), t * t / 2 + past * t
+    return first, (before, 1 - before - after, after), (t - 1, 1 - 2 * t, t)
+
+
+@kernel(fastmath=True)
+def _normal_equations(
+    points: np.ndarray,
+    flat: np.ndarray,
+    weights: np.ndarray,
+    corner: np.ndarray,
+    pitch: np.ndarray,
+    rows: int,
+    columns: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    pieces, values = np.zeros((rows, columns, 9, 12)), np.empty(12)
+    for n in range(len(points)):
+        row, along, _ = _basis((flat[n, 0] - corner[0]) / pitch[0], rows)
+        column, across, _ = _basis((flat[n, 1] - corner[1]) / pitch[1], columns)
+        for i in range(3):
+            values[9 + i] = points[n, i]
+            for j in range(3):
+                values[3 * i + j] = along[i] * across[j]
+        for a in range(9):
+            factor = weights[n] * values[a]
+            for b in range(12):
+                pieces[row, column, a, b] += factor * values[b]
+    matrix, sums = np.zeros((rows * columns, rows * columns)), np.zeros((rows * columns, 3))
+    for row in range(rows - 2):
+        for column in range(columns - 2):
+            for a in range(9):
+                control = (row + a // 3) * columns + column + a % 3
+                for b in range(9):
+                    matrix[control, (row + b // 3) * columns + column + b % 3] += pieces[row, column, a, b]
+                for b in range(3):
+                    sums[control, b] += pieces[row, column, a, 9 + b]
+    return matrix, sums
+
+
+@kernel(inline="always")
+def _mix(controls: np.ndarray, row: int, column: int, along: tuple, across: tuple) -> tuple[float, float, float]:
+    x = y = z = 0.0
+    for i in range(3):
+        for j in range(3):
+            r, c, weight = np.uint64(row + i), np.uint64(column + j), along[i] * across[j]
+            x, y, z = x + weight * controls[r, c, 0], y + weight * controls[r, c, 1], z + weight * controls[r, c, 2]
+    return x, y, z
+
+
+@kernel(fastmath=True)
+def _evaluate(controls: np.ndarray, corner: np.ndarray, pitch: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    points = np.empty((len(flat), 3))
+    for n in range(len(flat)):
+        row, along, _ = _basis((flat[n, 0] - corner[0]) / pitch[0], controls.shape[0])
+        column, across, _ = _basis((flat[n, 1] - corner[1]) / pitch[1], controls.shape[1])
+        points[n, 0], points[n, 1], points[n, 2] = _mix(controls, row, column, along, across)
+    return points
+
+
+@kernel(fastmath=True)
+def _drop(
+    controls: np.ndarray, corner: np.ndarray, pitch: np.ndarray, points: np.ndarray, flat: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One Gauss-Newton step for each point, damped where the map is squeezed."""
+    moved, heights = np.empty_like(flat), np.empty(len(flat))
+    for n in range(len(flat)):
+        row, along, along_slope = _basis((flat[n, 0] - corner[0]) / pitch[0], controls.shape[0])
+        column, across, across_slope = _basis((flat[n, 1] - corner[1]) / pitch[1], controls.shape[1])
+        x, y, z = _mix(controls, row, column, along, across)
+        ux, uy, uz = _mix(controls, row, column, along_slope, across)
+        vx, vy, vz = _mix(controls, row, column, along, across_slope)
+        x, y, z = points[n, 0] - x, points[n, 1] - y, points[n, 2] - z
+        uu = max(ux * ux + uy * uy + uz * uz, pitch[0] ** 2 / 4) * 1.001
+        vv = max(vx * vx + vy * vy + vz * vz, pitch[1] ** 2 / 4) * 1.001
+        uv, u, v = ux * vx + uy * vy + uz * vz, x * ux + y * uy + z * uz, x * vx + y * vy + z * vz
+        determinant = max(uu * vv - uv * uv, uu * vv / 4)
+        moved[n, 0] = flat[n, 0] + pitch[0] * (u * vv - v * uv) / determinant
+        moved[n, 1] = flat[n, 1] + pitch[1] * (v * uu - u * uv) / determinant
+        nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        heights[n] = (x * nx + y * ny + z * nz) / np.sqrt(nx * nx + ny * ny + nz * nz + 1e-30)
+    return moved, heights

@@ -1,0 +1,118 @@
+"""A first flat map of a blade, which is taken for a ribbon that may arch, curl and twist."""
+
+import numpy as np
+
+from phytoscan.core.geometry import unit
+from phytoscan.core.jit import kernel
+
+_PATCHES = 48  # Enough to follow a grass leaf that curls right round.
+_LINK = 2.6  # Patch radii within which two patches are neighbours.
+_PATCH_AREA = 1.7  # The area of a patch over its radius squared, as farthest-point sampling packs them.
+
+
+def unroll(points: np.ndarray) -> np.ndarray:
+    """(N, 2) mm along and across the blade, for its `points` (N, 3)."""
+    patch, counts, centres, spreads, radius = _patches(points, min(_PATCHES, max(len(points) // 3, 3)))
+    along = _main_coordinate(_distances_over_surface(centres, _LINK * radius), counts)
+    length = np.ptp(along) + radius
+    width = _PATCH_AREA * len(centres) * radius**2 / length
+
+    degree = int(min(2 + length / width / 3, 7, (len(centres) - 1) // 2))
+    basis = np.polynomial.chebyshev.chebvander(2 * (along - (along.min() + along.max()) / 2) / length, degree)
+    weighted = basis.T * counts
+    curve = np.linalg.solve(weighted @ basis + 1e-6 * np.eye(degree + 1), weighted @ centres)
+    spine = basis @ curve
+    tangents = unit(basis[:, :-1] @ np.polynomial.chebyshev.chebder(curve))
+
+    # Across is where the points near a place on the spine spread most, square to it.
+    square = np.eye(3) - tangents[:, :, None] * tangents[:, None]
+    aside = centres - spine
+    scatter = square @ (spreads + aside[:, :, None] * aside[:, None]) @ square
+    nearness = counts * np.exp(-0.5 * ((along[:, None] - along) / max(width, length / 12)) ** 2)
+    across = np.linalg.eigh(square @ (nearness @ scatter.reshape(-1, 9)).reshape(-1, 3, 3) @ square)[1][..., 2]
+    order = np.argsort(along)
+    flips = np.where((across[order[1:]] * across[order[:-1]]).sum(axis=1) < 0, -1, 1)
+    across[order[1:]] *= np.cumprod(flips)[:, None]
+    along[order] = np.append(0, np.cumsum(np.linalg.norm(np.diff(spine[order], axis=0), axis=1)))
+    return _flatten(points, patch, along, spine, tangents, across)
+
+
+def _main_coordinate(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(K,) the places on a line that best keep the `distances` (K, K): classical scaling, with `weights` (K,)."""
+    share, squares = weights / weights.sum(), distances**2
+    means = squares @ share
+    products = (means + means[:, None] - squares - means @ share) / 2
+    root = np.sqrt(share)
+    values, vectors = np.linalg.eigh(products * root * root[:, None])
+    return vectors[:, -1] / root * np.sqrt(values[-1])
+
+
+@kernel
+def _patches(points: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+    """Split points by farthest-point sampling, which no turn or order of the points changes.
+
+    Gives each point's patch, the patches' counts, centres and covariances, and their radius.
+    """
+    size = len(points)
+    x, y, z = points[:, 0].copy(), points[:, 1].copy(), points[:, 2].copy()
+    gap, patch = (x - x.mean()) ** 2 + (y - y.mean()) ** 2 + (z - z.mean()) ** 2, np.zeros(size, np.int64)
+    seed, used = gap.argmax(), 0
+    gap[:] = np.inf
+    while used < most and gap[seed] > 0:
+        sx, sy, sz = x[seed], y[seed], z[seed]
+        for i in range(size):
+            squared = (x[i] - sx) ** 2 + (y[i] - sy) ** 2 + (z[i] - sz) ** 2
+            patch[i] = used if squared < gap[i] else patch[i]
+            gap[i] = min(squared, gap[i])
+        seed, used = gap.argmax(), used + 1
+    counts, centres, spreads = np.zeros(used), np.zeros((used, 3)), np.zeros((used, 3, 3))
+    for i in range(size):
+        counts[patch[i]] += 1
+    for i in range(size):
+        for a in range(3):
+            centres[patch[i], a] += points[i, a] / counts[patch[i]]
+    for i in range(size):
+        k = patch[i]
+        for a in range(3):
+            for b in range(3):
+                spreads[k, a, b] += (points[i, a] - centres[k, a]) * (points[i, b] - centres[k, b]) / counts[k]
+    return patch, counts, centres, spreads, np.sqrt(gap[seed])
+
+
+@kernel
+def _distances_over_surface(centres: np.ndarray, reach: float) -> np.ndarray:
+    """(K, K) lengths of the cheapest ways from patch to patch. A leap past `reach` costs its square."""
+    size = len(centres)
+    length, cost = np.empty((size, size)), np.empty((size, size))
+    for i in range(size):
+        for j in range(size):
+            squared = 0.0
+            for a in range(3):
+                squared += (centres[i, a] - centres[j, a]) ** 2
+            length[i, j] = np.sqrt(squared)
+            cost[i, j] = max(length[i, j], squared / reach)
+    for k in range(size):
+        for i in range(size):
+            for j in range(size):
+                if cost[i, k] + cost[k, j] < cost[i, j]:
+                    cost[i, j], length[i, j] = cost[i, k] + cost[k, j], length[i, k] + length[k, j]
+    return length
+
+
+@kernel
+def _flatten(
+    points: np.ndarray,
+    patch: np.ndarray,
+    along: np.ndarray,
+    spine: np.ndarray,
+    tangents: np.ndarray,
+    across: np.ndarray,
+) -> np.ndarray:
+    flat = np.zeros((len(points), 2))
+    for i in range(len(points)):
+        k = patch[i]
+        flat[i, 0] = along[k]
+        for a in range(3):
+            flat[i, 0] += (points[i, a] - spine[k, a]) * tangents[k, a]
+            flat[i, 1] += (points[i, a] - spine[k, a]) * across[k, a]
+    return flat
