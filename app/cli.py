@@ -23,6 +23,7 @@ from phytoscan.app.commands import (
     reconstruct,
     simulate,
     traits,
+    views,  # noqa: F401 (it adds itself to `import`)
     web,
 )
 from phytoscan.core.errors import PhytoscanError, describe

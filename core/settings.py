@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, check_format, read_text
 
+MAX_DEPTH = 20  # Of tables and arrays within each other. Our own files reach five.
+_TOO_DEEP = f"its tables or arrays are nested more than {MAX_DEPTH} deep"
+
 
 class Settings(BaseModel):
     """Base for settings. An unknown key is an error, so that a misspelt one is not silently ignored."""
@@ -25,9 +28,20 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         hint = ". Write a Windows path in single quotes" if "\\" in str(error) or "hex value" in str(error) else ""
         raise InputError(f"{path}: not valid TOML: {error}{hint}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: {_TOO_DEEP}") from error
+    _check_depth(data, path)
     if "format" in data:
         check_format(data.pop("format"), path)
     return data
+
+
+def _check_depth(value: object, path: PathLike, depth: int = 0) -> None:
+    """Dotted keys nest without limit, and would overflow the stack of whatever walks them next."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{path}: {_TOO_DEEP}")
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _check_depth(inner, path, depth + 1)
 
 
 def validate(model: type[Model], data: Any, source: object) -> Model:

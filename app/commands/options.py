@@ -35,16 +35,16 @@ PlantId = Annotated[str | None, Option("--id", help="The plant's id. Default: th
 Soil = Annotated[float | None, Option(metavar="Z", help="The soil's z in mm, which a pot hides from the cameras.")]
 
 Voxel = Annotated[
-    float | None, Option(metavar="MM", help="Voxel edge, or a turntable cloud's spacing. Derived if left out.")
+    float | None, Option(metavar="MM", help="Voxel edge, or a structured-light cloud's spacing. Derived if left out.")
 ]
 Bounds = Annotated[
     tuple[float, float, float, float, float, float] | None,
     Option(metavar="X0 Y0 Z0 X1 Y1 Z1", help="The volume in mm. Default: the calibration's, else derived."),
 ]
-Strict = Annotated[bool, Option("--strict", help="Booth: keep a voxel only if it is on the mask in every view.")]
+Strict = Annotated[bool, Option("--strict", help="Carving: keep a voxel only if it is on the mask in every view.")]
 Thresholds = Annotated[
     tuple[int, int, int] | None,
-    Option(metavar="R G B", help="Booth: plant is where red, green and blue are all at or below these."),
+    Option(metavar="R G B", help="Carving: plant is where red, green and blue are all at or below these."),
 ]
 Refine = Annotated[bool, Option(help="Correct small pose errors from the plant itself.")]
 OtherCalibration = Annotated[

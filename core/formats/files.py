@@ -26,6 +26,8 @@ def temporary_name(path: Path) -> Path:
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a temporary name, and rename what was written there to `path` if the block ends well."""
     final = Path(path)
+    if final.name in ("", ".."):
+        raise InputError(f"{path}: give the output a name of its own")
     final.parent.mkdir(parents=True, exist_ok=True)
     partial = temporary_name(final)
     try:
@@ -41,12 +43,21 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def decode(data: bytes, source: object) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 with its byte order mark, or Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    # With a sample of one character and no limit on oddness, validity alone decides: ids look like no language.
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    match = from_bytes(data, 1, 1, threshold=100, cp_isolation=encodings, preemptive_behaviour=False).best()
+    if match is None:
+        raise InputError(f"{source}: not text in a known encoding. Save it again as UTF-8")
+    return str(match)
+
+
 def read_text(path: PathLike) -> str:
-    """The text of a UTF-8 file, with or without a byte order mark."""
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Save it again with the UTF-8 encoding") from error
+    """The text of a file, with every line ending in a line feed."""
+    return decode(Path(path).read_bytes(), path).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -77,8 +88,8 @@ def check_format(number: object, source: object) -> None:
 def read_json(path: PathLike, versioned: bool = True) -> dict[str, Any]:
     """Read a JSON object. `versioned` refuses a newer format of ours."""
     try:
-        data = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        data = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON ({error})") from error
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected a JSON object")
@@ -94,7 +105,7 @@ def parsing(source: object, what: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise InputError(f"{source}: not a valid {what}: {error} is missing") from error
-    except (TypeError, ValueError, IndexError, AttributeError) as error:
+    except (TypeError, ValueError, IndexError, AttributeError, OverflowError, RecursionError) as error:
         if isinstance(error, InputError) and str(source) in str(error):
             raise
         raise InputError(f"{source}: not a valid {what}: {error}") from error

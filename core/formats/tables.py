@@ -1,20 +1,24 @@
-"""Tables: CSV as spreadsheets save it, and CSV that a spreadsheet will not run as formulas."""
+"""Tables: workbooks and CSV as spreadsheets save them, and CSV that a spreadsheet will not run as formulas."""
 
 import csv
-import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, atomic_path, read_text
+from phytoscan.core.formats.sheets import SHEET_SUFFIXES, read_sheets
 
 MAX_BYTES = 1_000_000_000
 HEADER_WITHIN = 100
+WORKBOOK = ""  # The separator of a table that was not read from text.
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\N{EN DASH}", "\N{EM DASH}"])
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
@@ -37,6 +41,7 @@ class Table:
     rows: list[list[str]]
     lines: list[int]
     separator: str
+    header_line: int
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,6 +70,8 @@ class Table:
 
     def _decimal_mark(self, cells: list[str], column: str) -> str:
         marks = _decimal_evidence(cells) or _decimal_evidence(cell for row in self.rows for cell in row)
+        if self.separator == WORKBOOK:
+            marks.add(".")  # Its numeric cells were spelt with a point.
         if len(marks) == 1:
             return marks.pop()
         if "," in marks and any("," in cell for cell in cells) and any("." in cell for cell in cells):
@@ -107,57 +114,80 @@ def _unescape(cell: str) -> str:
 def read_table(
     path: PathLike, required: Sequence[str] = (), aliases: Mapping[str, str | Sequence[str]] | None = None
 ) -> Table:
-    """Read a CSV with commas, semicolons, tabs or bars, skipping titles above the header and empty rows.
+    """Read a workbook, or text with commas, semicolons, tabs or bars, skipping titles above the header and empty rows.
 
-    The header is the first row that has all the `required` columns. `aliases` gives other names for columns, either
-    as `{"plant": ["pot", "id"]}` or as `{"pot": "plant"}`.
+    The header is the first row that has all the `required` columns, on the first sheet that has one. `aliases` gives
+    other names for columns, either as `{"plant": ["pot", "id"]}` or as `{"pot": "plant"}`.
     """
-    if Path(path).suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path}: spreadsheets are not read directly. Save it as CSV (UTF-8)")
-    if Path(path).stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: a table may hold at most {MAX_BYTES / 1e9:g} GB")
-    text = read_text(path)
     names: dict[str, str] = {}
     for name, other in (aliases or {}).items():
         names |= {column_key(name): other} if isinstance(other, str) else {column_key(one): name for one in other}
     try:
-        start, separator, header, columns = _find_header(text, required, names, path)
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=False)
-        rows, lines = [], []
-        for row in reader:
-            cells = [_unescape(cell.strip()) for cell in row]
-            if reader.line_num <= start or not any(cells) or cells == header:
-                continue
-            if any(cells[len(header) :]):
-                raise InputError(f"{path}: line {reader.line_num} has more cells than the header's {len(header)}")
-            rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
-            lines.append(reader.line_num)
+        return _table(_best_reading(Path(path), set(required), names), path)
     except csv.Error as error:
         raise InputError(f"{path}: not a valid table: {error}") from error
-    return Table(str(path), columns, tuple(header), rows, lines, separator)
 
 
-def _find_header(
-    text: str, required: Sequence[str], names: dict[str, str], path: PathLike
-) -> tuple[int, str, list[str], tuple[str, ...]]:
-    """The header's last line number, the separator, and the header as typed and as keys."""
-    candidates, nearest = [], set(required)
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text[:1_000_000]), delimiter=separator, skipinitialspace=True)
-        for _, row in zip(range(HEADER_WITHIN), reader, strict=False):
-            keys = [column_key(cell) for cell in row]
-            # An alias stands in only where the column's own name is absent.
-            columns = tuple(key if names.get(key, key) in keys else names[key] for key in keys)
-            missing = set(required) - set(columns)
-            nearest = min(nearest, missing, key=len)
-            if not missing and any(columns):
-                # The widest row wins, so that a title which happens to name a column is passed over.
-                width = sum(bool(re.search(r"[^\W\d_]", key)) for key in columns)
-                candidates.append((-width, reader.line_num, separator, [cell.strip() for cell in row], columns))
-    if not candidates:
-        cause = f"no header row with the column {', '.join(sorted(nearest))}" if required else "the table is empty"
-        raise InputError(f"{path}: {cause}")
-    return min(candidates, key=lambda candidate: candidate[:2])[1:]
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read a file: a header on the line `line`, and `rows`, which gives every row with its line number."""
+
+    line: int
+    header: list[str]
+    columns: tuple[str, ...]
+    separator: str
+    rows: Callable[[], Iterator[tuple[int, list[str]]]]
+
+    @property
+    def width(self) -> int:
+        """How many of the header's cells hold a letter."""
+        return sum(bool(re.search(r"[^\W\d_]", key)) for key in self.columns)
+
+
+def _text_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=False)
+    return ((reader.line_num, row) for row in reader)
+
+
+def _best_reading(path: Path, required: set[str], names: dict[str, str]) -> _Reading:
+    pages: Iterable[dict[str, Any]]
+    if path.suffix.lower() in SHEET_SUFFIXES:
+        pages = ({WORKBOOK: partial(enumerate, rows, 1)} for rows in read_sheets(path))
+    elif path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: a table may hold at most {MAX_BYTES / 1e9:g} GB")
+    else:
+        text = read_text(path)
+        pages = [{separator: partial(_text_rows, text, separator) for separator in ",;\t|"}]
+    nearest = required
+    for page in pages:
+        readings = []
+        for separator, rows in page.items():
+            for line, row in islice(rows(), HEADER_WITHIN):
+                keys = [column_key(cell) for cell in row]
+                # An alias stands in only where the column's own name is absent.
+                columns = tuple(key if names.get(key, key) in keys else names[key] for key in keys)
+                nearest = min(nearest, required - set(columns), key=len)
+                if required <= set(columns) and any(columns):
+                    readings.append(_Reading(line, [cell.strip() for cell in row], columns, separator, rows))
+        if readings:
+            # The widest row wins, so that a title which happens to name a column is passed over.
+            return min(readings, key=lambda reading: (-reading.width, reading.line))
+    cause = f"no header row with the column {', '.join(sorted(nearest))}" if required else "the table is empty"
+    raise InputError(f"{path}: {cause}")
+
+
+def _table(reading: _Reading, path: PathLike) -> Table:
+    header, rows, lines = reading.header, [], []
+    for line, row in reading.rows():
+        cells = [_unescape(cell.strip()) for cell in row]
+        if line <= reading.line or not any(cells) or cells == header:
+            continue
+        if any(cells[len(header) :]):
+            raise InputError(f"{path}: line {line} has more cells than the header's {len(header)}")
+        rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
+        lines.append(line)
+    return Table(str(path), reading.columns, tuple(header), rows, lines, reading.separator, reading.line)
 
 
 def _cell(value: object) -> object:
@@ -166,9 +196,15 @@ def _cell(value: object) -> object:
     return None if isinstance(value, float | np.floating) and math.isnan(value) else value
 
 
-def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe; NaN is left empty."""
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+def write_table(
+    path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], verbatim: Collection[str] = ()
+) -> None:
+    """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe; NaN is left empty.
+
+    `verbatim` names the columns that hold our own symbols and never a user's text. They get no apostrophe.
+    """
+    ours = {index for index, name in enumerate(header) if name in verbatim}
+    with atomic_path(path) as unfinished, unfinished.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))
-        writer.writerows(map(_cell, row) for row in rows)
+        writer.writerows([cell if index in ours else _cell(cell) for index, cell in enumerate(row)] for row in rows)

@@ -1,13 +1,16 @@
 import csv
+from datetime import date, datetime
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.formats.files import atomic_path, natural_key, safe_name
+from phytoscan.core.formats.files import atomic_path, natural_key, read_text, safe_name
 from phytoscan.core.formats.tables import read_table, write_table
+from phytoscan.core.settings import read_toml
 from phytoscan.core.threads import parallel_map, parallel_ranges
 
 
@@ -81,3 +84,41 @@ def test_nested_parallel_calls_cover_every_item_once(monkeypatch):
     monkeypatch.setenv("PHYTOSCAN_THREADS", "3")
     pieces = parallel_map(lambda count: parallel_ranges(range, count), [0, 1, 50, 7])
     assert [[item for piece in ranges for item in piece] for ranges in pieces] == [[*range(n)] for n in (0, 1, 50, 7)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@given(st.text("a1;\t²°µéÄß\N{EN DASH}\n", max_size=40))
+def test_text_comes_back_from_every_encoding_of_windows(tmp_path_factory, encoding, text):
+    text = text.replace("ß", "ßa").replace("Ä", "Äa").replace("é", "éa")  # Else these bytes may spell UTF-8.
+    path = tmp_path_factory.mktemp("text") / "a.txt"
+    path.write_text(text, encoding, newline="\r\n")
+    assert read_text(path) == text
+
+
+def test_a_workbook_gives_its_first_sheet_with_the_columns(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the trial"])
+    sheet = book.create_sheet()
+    for row in [[], ["Plant", "Day", "Treatment", "Height"], [7, date(2026, 5, 27), "dry", 1.234]]:
+        sheet.append(row)
+    sheet.append(["007", datetime(2026, 5, 28, 14, 30), None, 0.1 + 0.2])
+    sheet.merge_cells("C3:C4")
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx", ["plant"])
+    assert table.rows == [["7", "2026-05-27", "dry", "1.234"], ["007", "2026-05-28T14:30:00", "dry", "0.3"]]
+    assert (table.lines, table.numbers("height").tolist()) == ([3, 4], [1.234, 0.3])
+    (tmp_path / "t.xlsx").write_bytes((tmp_path / "t.xlsx").read_bytes()[:900])
+    with pytest.raises(InputError, match=r"t\.xlsx: not a workbook"):
+        read_table(tmp_path / "t.xlsx")
+
+
+def test_our_own_symbols_are_written_as_they_are(tmp_path):
+    write_table(tmp_path / "t.csv", ["plant", "edge"], [["+1", "+"]], verbatim=["edge"])
+    assert (tmp_path / "t.csv").read_text().split() == ["plant,edge", "'+1,+"]
+
+
+@pytest.mark.parametrize("text", ["a = " + "[" * 3000 + "]" * 3000, "a." * 900 + "b = 1", "a = " + "{b=" * 3000])
+def test_deeply_nested_toml_is_refused(tmp_path, text):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(InputError, match=r"a\.toml.*nested"):
+        read_toml(tmp_path / "a.toml")
