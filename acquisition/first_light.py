@@ -103,7 +103,7 @@ _HDMI = [
         "LED current",
         "Note how bright this white is. Then run this check once more with --set projector.brightness=0.5.",
         "Is it dimmer at 0.5?",
-        "Keep projector.brightness at 1, the factory's current, and dim with the camera's aperture.",
+        "Switch the projector off: if less is brighter, its LED polarity is inverted and white draws too much.",
         _flood,
     ),
 ]

@@ -36,7 +36,11 @@ Nodes = dict[str, bool | int | float | str]
 
 
 class BaslerImage(Settings):
-    """What may differ from camera to camera. `nodes` are further GenICam values, written last and in order."""
+    """What may differ from camera to camera.
+
+    `nodes` are further GenICam values of the camera, and `stream_nodes` of pylon's stream grabber. Each are written
+    last, and in order.
+    """
 
     exposure_ms: PositiveFloat | None = None
     gain_db: NonNegativeFloat | None = None
@@ -46,6 +50,7 @@ class BaslerImage(Settings):
     pixel_format: str | None = None
     link: str = "main"
     nodes: Nodes = Field(default_factory=dict)
+    stream_nodes: Nodes = Field(default_factory=dict)
 
 
 class BaslerSettings(BaslerImage):
@@ -84,7 +89,8 @@ class BaslerSettings(BaslerImage):
         """The settings of one camera: the common ones, with its own on top."""
         own = self.each.get(camera, BaslerImage())
         changes = {key: getattr(own, key) for key in own.model_fields_set}
-        return self.model_copy(update={**changes, "nodes": {**self.nodes, **own.nodes}})
+        changes |= {"nodes": self.nodes | own.nodes, "stream_nodes": self.stream_nodes | own.stream_nodes}
+        return self.model_copy(update=changes)
 
 
 class UsbSettings(Settings):
@@ -125,7 +131,7 @@ class ControllerSettings(Settings):
         return self
 
 
-class TurntableSettings(Settings):
+class TableDriveSettings(Settings):
     """Degrees and seconds."""
 
     steps_per_turn: float = Field(ge=24, le=1e7)
@@ -187,7 +193,7 @@ class RigFile(Settings):
     calibration: Path | None = None
     cameras: Annotated[BaslerSettings | UsbSettings | SimulatedCameraSettings, Field(discriminator="driver")]
     controller: ControllerSettings | None = None
-    turntable: TurntableSettings | None = None
+    turntable: TableDriveSettings | None = None
     conveyor: ConveyorSettings | None = None
     projector: ProjectorSettings | None = None
     scan: ScanSettings = ScanSettings()

@@ -13,11 +13,13 @@
 
 #define IDENTITY "phytoscan 1"
 #define TICK_MS 10
+#define PRESS_TICKS 3 /* The button must read as down this often in a row: motor wires put spikes on its line. */
 #define MAX_ARGUMENTS 5
 #define MAX_STEPS 1000000000L /* so that the difference of two positions fits */
 
 static bool greeted;
 static volatile bool pressed; /* kept until the next HELLO, so that a short press between two moves counts */
+static volatile uint8_t held; /* ticks, up to PRESS_TICKS */
 static volatile uint16_t silence_limit, silence; /* ticks */
 static uint16_t triggers;
 
@@ -28,7 +30,9 @@ static void halt(enum state reason) {
 
 /* In an interrupt, so that the rig stops whatever the main loop is doing. */
 ISR(TIMER0_COMPA_vect) {
-    if (!(PINC & STOP_BUTTON)) pressed = true;
+    if (PINC & STOP_BUTTON) held = 0;
+    else if (held < PRESS_TICKS) held++;
+    if (held == PRESS_TICKS) pressed = true;
     if (pressed) halt(BUTTON);
     else if (silence < silence_limit) silence++;
     else halt(SILENT);
@@ -43,7 +47,7 @@ static const char *hello(const int32_t *argument) {
     halt(STOPPED);
     ATOMIC_BLOCK(ATOMIC_RESTORESTATE) { silence_limit = argument[0] / TICK_MS; }
     motion_init(argument[1]);
-    pressed = !(PINC & STOP_BUTTON);
+    pressed = held == PRESS_TICKS;
     greeted = true;
     return "OK " IDENTITY;
 }

@@ -1,6 +1,7 @@
 """Basler cameras through pypylon, chosen by serial number."""
 
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,7 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from phytoscan.acquisition.devices import FrameError, Shot
-from phytoscan.acquisition.drivers.basler_nodes import Nodes, configure, pixel_layout, ptp_state
+from phytoscan.acquisition.drivers.basler_nodes import (
+    Nodes,
+    configure,
+    configure_stream,
+    pixel_layout,
+    ptp_state,
+    sending_time,
+)
 from phytoscan.acquisition.drivers.triggered import TriggeredCameras
 from phytoscan.acquisition.rig_file import BaslerSettings
 from phytoscan.core.errors import DeviceError, import_extra
@@ -17,8 +25,13 @@ from phytoscan.core.errors import DeviceError, import_extra
 LAYERS = {"gige": "BaslerGigE", "usb": "BaslerUsb", "emulator": "BaslerCamEmu"}
 NO_COUNTER = 2**64 - 1
 SLICE_S = 0.1  # Waits inside pylon cannot be interrupted, so they are kept short.
-REPORTED = ("Width", "Height", "PixelFormat", "ExposureTime", "Gain", "GainRaw", "TriggerSource")
+REPORTED = ("Width", "Height", "PixelFormat", "PayloadSize", "ExposureTime", "Gain", "GainRaw", "TriggerSource")
 REPORTED_LINK = ("GevSCPSPacketSize", "GevSCPD", "GevSCFTD", "DeviceLinkThroughputLimit")
+
+
+def _pylon_says(error: BaseException) -> str:
+    """An error's text on one line, without the source file and line that pylon appends."""
+    return " ".join(re.sub(r"\(file '[^']*', line \d+\)", "", str(error)).split())
 
 
 @dataclass
@@ -50,9 +63,10 @@ class BaslerCameras(TriggeredCameras):
     ) -> None:
         longest_s = max(settings.image(name).exposure_ms or 0 for name in settings.serials) / 1000
         sync_s = None if settings.trigger == "software" else settings.sync_ms / 1000
-        super().__init__("cameras", tuple(settings.serials), settings.timeout_s + longest_s, sync_s)
-        self.settings, self.units = settings, dict[str, _Unit]()
-        self._pulse, self._patience_s, self._buffers, self._pylon = pulse, patience_s, buffers, pylon
+        self._exposure_timeout_s = settings.timeout_s + longest_s
+        super().__init__("cameras", tuple(settings.serials), self._exposure_timeout_s, sync_s)
+        self.settings, self.buffers, self.units = settings, buffers, dict[str, _Unit]()
+        self._pulse, self._patience_s, self._pylon = pulse, patience_s, pylon
         self._layer: Any = None
 
     @contextmanager
@@ -64,8 +78,7 @@ class BaslerCameras(TriggeredCameras):
             if name in self.units and self.units[name].camera.IsCameraDeviceRemoved():
                 raise FrameError(f"{name}: it was unplugged") from error
             kind = FrameError if isinstance(error, FrameError) else DeviceError
-            cause = str(error).split(" : ")[0].strip()  # pylon appends its own source file and line
-            raise kind(f"{name} (serial {self.settings.serials[name]}): {cause}") from error
+            raise kind(f"{name} (serial {self.settings.serials[name]}): {_pylon_says(error)}") from error
 
     def _connect(self) -> None:
         settings = self.settings
@@ -84,7 +97,7 @@ class BaslerCameras(TriggeredCameras):
         try:
             found = {info.GetSerialNumber(): info for info in self._layer.EnumerateDevices()}
         except self._pylon.GenericException as error:
-            raise DeviceError(f"cameras: the search failed: {error}") from error
+            raise DeviceError(f"cameras: the search failed: {_pylon_says(error)}") from error
         faults = []
         for name in (name for name in self.names if name not in self.units):
             try:
@@ -107,6 +120,9 @@ class BaslerCameras(TriggeredCameras):
             self._claim(camera)
             nodes = Nodes(camera)
             configure(nodes, self.settings, name)
+            waiting_s, sending_s = sending_time(nodes)
+            configure_stream(Nodes(camera.StreamGrabberNodeMap), self.settings.image(name), sending_s)
+            self.timeout_s = max(self.timeout_s, self._exposure_timeout_s + waiting_s + sending_s)
             if self.settings.transport == "gige":
                 Nodes(camera.TLNodeMap).offer("HeartbeatTimeout", round(self.settings.heartbeat_s * 1000))
             # Read last: mirroring the picture changes the Bayer layout on some models.
@@ -115,7 +131,7 @@ class BaslerCameras(TriggeredCameras):
             report = {"serial": info.GetSerialNumber(), "model": info.GetModelName()}
             report |= {node: value for node, value in values.items() if value is not None}
             has_clock = self.settings.check_clocks and nodes.find("TimestampLatch") is not None
-            camera.MaxNumBuffer.Value = self._buffers
+            camera.MaxNumBuffer.Value = self.buffers
             camera.StartGrabbing(pylon.GrabStrategy_OneByOne)
             return _Unit(camera, nodes, bayer, shift, nodes.tick_s, has_clock, report)
         except BaseException:
@@ -232,14 +248,15 @@ class BaslerCameras(TriggeredCameras):
                     if result.IsValid():
                         return self._shot(unit, result)
             except self._pylon.GenericException as error:
-                raise FrameError(str(error).split(" : ")[0]) from error
+                raise FrameError(_pylon_says(error)) from error
             if left <= 0:
                 return None
             self.wait()
 
     def _shot(self, unit: _Unit, result: Any) -> Shot:
         if not result.GrabSucceeded():
-            raise FrameError("incomplete buffer; packets were lost, so check packet_size and the links")
+            said = " ".join(result.ErrorDescription.split())
+            raise FrameError(f"incomplete buffer (pylon's error 0x{result.ErrorCode:08X}: {said})")
         info = {}
         if result.BlockID != NO_COUNTER and (result.BlockID or self.settings.transport != "gige"):
             info["counter"] = result.BlockID

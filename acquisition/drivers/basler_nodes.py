@@ -10,6 +10,7 @@ from phytoscan.core.errors import DeviceError
 ALIASES = {
     "ExposureTime": ["ExposureTimeAbs"],
     "BalanceRatio": ["BalanceRatioAbs"],
+    "LightSourcePreset": ["BslLightSourcePreset", "LightSourceSelector"],
     "LineDebouncerTime": ["LineDebouncerTimeAbs", "BslInputFilterTime"],
     "PtpEnable": ["GevIEEE1588"],
     "PtpDataSetLatch": ["GevIEEE1588DataSetLatch"],
@@ -25,6 +26,9 @@ LINK_MBPS = {"gige": 1000, "emulator": 1000, "usb": 2880}
 LINK_USE = 0.9  # The rest is kept for packets that are sent again.
 ETHERNET_BYTES = 38
 HEADER_BYTES = 36
+EXTRA_PACKETS = 3  # A frame's leader and trailer, and its last, partly filled packet.
+CABLE_BYTES_PER_S = 125e6  # A camera's own gigabit cable.
+RESEND_MS = 200  # Time for lost packets to be sent again, on top of a frame's own: pylon's default for the two.
 
 
 class Nodes:
@@ -81,12 +85,33 @@ def configure(nodes: Nodes, settings: BaslerSettings, name: str) -> None:
     nodes.set("UserSetSelector", "Default")
     nodes.need("UserSetLoad").Execute()
     _set_picture(nodes, image)
+    _make_linear(nodes)
     _set_exposure(nodes, image)
     _set_trigger(nodes, settings)
     sharing = [other for other in settings.serials if settings.image(other).link == image.link]
     _share_link(nodes, settings, sharing.index(name), len(sharing))
     for node, value in image.nodes.items():
         nodes.set(node, value)
+
+
+def configure_stream(stream: Nodes, settings: BaslerImage, sending_s: float) -> None:
+    """Set up pylon's stream grabber, which fails any GigE frame that takes longer than `FrameRetention` to arrive."""
+    if (retention := stream.find("FrameRetention")) is not None:
+        stream.set("FrameRetention", min(retention.Max, max(retention.Value, round(1000 * sending_s) + RESEND_MS)))
+    for node, value in settings.stream_nodes.items():
+        stream.set(node, value)
+
+
+def sending_time(nodes: Nodes) -> tuple[float, float]:
+    """Seconds that a camera waits before it sends a frame, and seconds that it then takes, as it is set up now."""
+    if (size := nodes.get("GevSCPSPacketSize")) is None:
+        return 0.0, nodes.get("PayloadSize", 0) / nodes.get("DeviceLinkThroughputLimit", CABLE_BYTES_PER_S)
+    packet_s = (size + ETHERNET_BYTES) / CABLE_BYTES_PER_S + nodes.get("GevSCPD", 0) * nodes.tick_s
+    return nodes.get("GevSCFTD", 0) * nodes.tick_s, _packets(nodes) * packet_s
+
+
+def _packets(nodes: Nodes) -> int:
+    return nodes.get("PayloadSize") // (nodes.get("GevSCPSPacketSize") - HEADER_BYTES) + EXTRA_PACKETS
 
 
 def _set_picture(nodes: Nodes, image: BaslerImage) -> None:
@@ -97,6 +122,18 @@ def _set_picture(nodes: Nodes, image: BaslerImage) -> None:
         nodes.offer("OffsetY", 0)
         nodes.set("Width", image.size[0])
         nodes.set("Height", image.size[1])
+
+
+def _make_linear(nodes: Nodes) -> None:
+    """Colour models start with a daylight preset and an sRGB curve, which bend the patterns' grey levels.
+
+    The preset also sets the white balance, so it goes off before that is written.
+    """
+    nodes.offer("LightSourcePreset", "Off")
+    nodes.offer("BslColorSpace", "Off")  # ace 2
+    nodes.offer("BslColorSpaceMode", "RGB")  # dart and pulse
+    nodes.offer("GammaEnable", False)  # ace classic GigE
+    nodes.offer("Gamma", 1.0)
 
 
 def _set_exposure(nodes: Nodes, image: BaslerImage) -> None:
@@ -143,15 +180,14 @@ def _share_link(nodes: Nodes, settings: BaslerSettings, place: int, cameras: int
     size = nodes.need("GevSCPSPacketSize")
     size.Value = _allowed(size, min(settings.packet_size, size.Max))
     on_wire = size.Value + ETHERNET_BYTES
-    own_s, shared_s = on_wire / 125e6, on_wire / bytes_per_s  # a packet on the camera's own gigabit cable, and the link
+    own_s, shared_s = on_wire / CABLE_BYTES_PER_S, on_wire / bytes_per_s  # A packet on its own cable, and on the link.
     gap, wait = nodes.need("GevSCPD"), nodes.need("GevSCFTD")
     interleaved = max(0.0, cameras * shared_s - own_s) / nodes.tick_s
     if interleaved <= gap.Max:
         gap.Value = _allowed(gap, interleaved)
         return
     # The gaps cannot be made that long, so the cameras send their whole frames in turn.
-    packets = nodes.get("PayloadSize") // (size.Value - HEADER_BYTES) + 3
-    in_turn = place * packets * max(shared_s, own_s) / nodes.tick_s
+    in_turn = place * _packets(nodes) * max(shared_s, own_s) / nodes.tick_s
     if in_turn > wait.Max:
         raise DeviceError(f"{cameras} cameras cannot share one link: lower packet_size, or put them on more links")
     gap.Value, wait.Value = _allowed(gap, max(0.0, shared_s - own_s) / nodes.tick_s), _allowed(wait, in_turn)

@@ -1,5 +1,6 @@
 """A LightCrafter 4500 in pattern mode, fed over HDMI or from its flash."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -30,7 +31,7 @@ MAX_RUN = 32
 
 
 class _Dlp4500(Projector):
-    """What both routes share: power, LEDs and flips."""
+    """What both routes share: power, LEDs and flips. The LEDs are on only from a scan's first picture to its last."""
 
     size = DLP4500
 
@@ -45,6 +46,8 @@ class _Dlp4500(Projector):
         self._chip: Dlpc350 | None = None
         self._patterns: PatternSequence | None = None
         self._version = ""
+        self._leds_on = False
+        self._led_lock = threading.Lock()
 
     @property
     def chip(self) -> Dlpc350:
@@ -61,11 +64,28 @@ class _Dlp4500(Projector):
     def _connect(self) -> None:
         self._chip = chip = Dlpc350(self._open_device(), self._sleep)
         self._version = chip.version()
-        chip.wake()
-        chip.write(Command.LED_ENABLE, LEDS_OFF)
-        chip.write(Command.LED_CURRENT, *led_bytes(self.settings.brightness))
-        chip.write(Command.LONG_AXIS_FLIP, self.settings.flip_long_axis)
-        chip.write(Command.SHORT_AXIS_FLIP, self.settings.flip_short_axis)
+        self._set_up()
+
+    def _set_up(self) -> None:
+        """Write, in the dark, the settings that the board forgets when it loses power."""
+        self.chip.wake()
+        self._switch_leds_off()
+        self.chip.write(Command.LED_CURRENT, *led_bytes(self.settings.brightness))
+        self.chip.write(Command.LONG_AXIS_FLIP, self.settings.flip_long_axis)
+        self.chip.write(Command.SHORT_AXIS_FLIP, self.settings.flip_short_axis)
+
+    def _switch_leds_on(self) -> None:
+        """Unless halted. The check and the switching are one step, so no light follows a halt."""
+        with self._led_lock:
+            self.wait()
+            if not self._leds_on:
+                self.chip.write(Command.LED_ENABLE, LEDS_BY_SEQUENCE)
+                self._leds_on = True
+
+    def _switch_leds_off(self) -> None:
+        with self._led_lock:
+            self._leds_on = False
+            self.chip.write(Command.LED_ENABLE, LEDS_OFF)
 
     def load(self, patterns: PatternSequence) -> None:
         if patterns.size != self.size:
@@ -73,12 +93,7 @@ class _Dlp4500(Projector):
         self._patterns = patterns
 
     def _halt(self) -> None:
-        # Whatever a scan is still sending cannot undo this: only `resume` hands the LEDs back to the sequence.
-        self.chip.write(Command.LED_ENABLE, LEDS_OFF)
-
-    def resume(self) -> None:
-        self.chip.write(Command.LED_ENABLE, LEDS_BY_SEQUENCE)
-        super().resume()
+        self._switch_leds_off()
 
     def _release(self) -> None:
         if self._chip is not None:
@@ -117,22 +132,25 @@ class HdmiProjector(_Dlp4500):
         program = Program([Entry(Trigger.VSYNC, 0, 8, swap=True)], frame_us, frame_us, repeat=True)
         chip.program(program, settings.strict_validation)
         chip.start_repeating()
-        chip.write(Command.LED_ENABLE, LEDS_BY_SEQUENCE)
 
-    def _display(self, bitmap: np.ndarray) -> None:
+    def _display(self, bitmap: np.ndarray, lit: bool = True) -> None:
         self.wait()
         assert self._screen
+        if not lit:
+            self._switch_leds_off()
         self._screen.show(bitmap)
+        if lit:
+            self._switch_leds_on()
         self.wait(self.settings.latency_frames / self.settings.refresh_hz)
         # After a power cut it would come back in video mode, with scaling and gamma.
-        if not self.chip.read(Command.DISPLAY_MODE)[0] or not self.chip.running():
+        if not self.chip.in_pattern_mode() or not self.chip.running():
             raise DeviceError("projector: it has left pattern mode; was its power or its HDMI signal lost?")
 
     def show(self, index: int) -> None:
         self._display(self.patterns.bitmap(index))
 
     def flood(self, on: bool) -> None:
-        self._display(np.full(self.size[::-1], 255 * on, np.uint8))
+        self._display(np.full(self.size[::-1], 255 * on, np.uint8), lit=on)
 
     def _release(self) -> None:
         super()._release()  # First, so that the desktop never shines on the plant.
@@ -160,12 +178,14 @@ class FlashProjector(_Dlp4500):
     def _connect(self) -> None:
         super()._connect()
         self._stored = self.chip.read(Command.FLASH_IMAGES)[0]
+        self._enter_pattern_mode()
+
+    def _enter_pattern_mode(self) -> None:
         self.chip.set_mode(patterns=True)
         # A start that is ignored shows only on a repeating run, so the first is made here, in the dark.
         self.chip.program(self._program([False], repeat=True))
         self.chip.start_repeating()
         self.chip.stop()
-        self.chip.write(Command.LED_ENABLE, LEDS_BY_SEQUENCE)
 
     def load(self, patterns: PatternSequence) -> None:
         super().load(patterns)
@@ -209,12 +229,19 @@ class FlashProjector(_Dlp4500):
 
     def flood(self, on: bool) -> None:
         self._choose([on])
+        if not on:
+            self._switch_leds_off()
 
     def play(self) -> None:
         self.wait()
         if self._cued is None:
             raise DeviceError("projector: nothing is cued")
+        if not self.chip.in_pattern_mode():
+            # The board changes to video by itself when an HDMI signal appears. So it does after a power cut, which
+            # also brings back the factory's LED current.
+            self._set_up()
+            self._enter_pattern_mode()
         self.chip.program(self._cued, self.settings.strict_validation)  # TI wants the table again after every stop.
-        self.wait()
+        self._switch_leds_on()
         self.chip.write(Command.RUN, 2)
         self.chip.check_hardware()

@@ -18,7 +18,9 @@ REPORT, MAX_MESSAGE = 64, 512
 WRITE, READ, REFUSED = 0x40, 0xC0, 0x20
 REPLY_MS = 2000
 
-FACTORY_CURRENT = (0x97, 0x78, 0x7D)
+# The red, green and blue LED levels for white, out of 255. The factory's 104, 135 and 130 are for one LED at a time:
+# together they draw 7.3 A, and the board allows 4.3 A. Half of each comes to 4.1 A.
+BRIGHTEST_WHITE = (52, 67, 65)
 MIN_EXPOSURE_US = {1: 235, 2: 700, 3: 1570, 4: 1700, 5: 2000, 6: 2500, 7: 4500, 8: 8333}
 
 
@@ -58,6 +60,7 @@ class Trigger(IntEnum):
 _HARDWARE_FAULTS = {2: "DMD reset controller error", 3: "forced swap", 6: "sequencer abort", 7: "sequencer error"}
 _FATAL = {0: "bad exposure or period", 1: "bad pattern number"}
 _DOUBTFUL = {2: "trigger output overlaps", 3: "no black fill before a trigger", 4: "gap under 230 microseconds"}
+_NO_BLACK_FILL = 1 << 3
 
 
 def _named(bits: int, names: dict[int, str]) -> str:
@@ -100,9 +103,9 @@ def reports(flags: int, sequence: int, command: Command, payload: bytes = b"") -
 
 
 def led_bytes(brightness: float) -> bytes:
-    """The red, green and blue currents, as a share of the factory's. A smaller byte is more current."""
+    """The red, green and blue currents, as a share of the brightest safe white. A smaller byte is more current."""
     share = min(max(brightness, 0.0), 1.0)
-    return bytes(255 - round((255 - factory) * share) for factory in FACTORY_CURRENT)
+    return bytes(255 - round(level * share) for level in BRIGHTEST_WHITE)
 
 
 def open_hid() -> Any:
@@ -160,7 +163,7 @@ class Dlpc350:
 
     def write(self, command: Command, *payload: int) -> None:
         if command == Command.LED_CURRENT:
-            payload = tuple(map(max, payload, FACTORY_CURRENT))  # More current can destroy the LEDs.
+            payload = tuple(map(max, payload, led_bytes(1.0)))  # More current can destroy the LEDs.
         self._exchange(WRITE, Command(command), bytes(payload))
 
     def read(self, command: Command) -> bytes:
@@ -187,14 +190,17 @@ class Dlpc350:
             self._await(lambda: not self.read(Command.POWER)[0] & 3, "it does not leave standby", tries=30)
         self._await(lambda: self.read(Command.HARDWARE_STATUS)[0] & 1, "it does not finish starting")
 
+    def in_pattern_mode(self) -> bool:
+        return bool(self.read(Command.DISPLAY_MODE)[0])
+
     def set_mode(self, patterns: bool) -> None:
         """Pattern mode, with the sequence stopped, or video mode."""
-        if self.read(Command.DISPLAY_MODE)[0]:
+        if self.in_pattern_mode():
             self.stop()
-        if self.read(Command.DISPLAY_MODE)[0] != patterns:
+        if self.in_pattern_mode() != patterns:
             self.write(Command.DISPLAY_MODE, int(patterns))
             self.sleep(0.1)
-            self._await(lambda: self.read(Command.DISPLAY_MODE)[0] == patterns, "it does not change mode")
+            self._await(lambda: self.in_pattern_mode() == patterns, "it does not change mode")
 
     def video_signal(self) -> tuple[int, int, float] | None:
         """Width, height and refresh in Hz of the HDMI signal, if it is locked. Only video mode can tell."""
@@ -230,6 +236,9 @@ class Dlpc350:
         self.sleep(0.1)
         self._await(lambda: not self.read(Command.VALIDATE)[0] & 0x80, "validation does not end", 600, 0.01)
         status = self.read(Command.VALIDATE)[0]
+        if not images:
+            # VSYNC counts as a trigger, and a pattern that fills its video frame leaves no time for black before it.
+            status &= ~_NO_BLACK_FILL
         if fatal := _named(status, _FATAL | _DOUBTFUL if strict else _FATAL):
             raise DeviceError(f"projector: it rejects the pattern table: {fatal}")
         if doubtful := _named(status, _DOUBTFUL):

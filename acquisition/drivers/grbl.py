@@ -9,7 +9,7 @@ from typing import Any
 
 from phytoscan.acquisition.devices import PositionLostError, Turntable
 from phytoscan.acquisition.drivers.serial_port import Port, SerialPort
-from phytoscan.acquisition.rig_file import ControllerSettings, TurntableSettings
+from phytoscan.acquisition.rig_file import ControllerSettings, TableDriveSettings
 from phytoscan.core.errors import DeviceError
 
 POLL_S = 0.2  # GRBL asks for at most five status queries a second.
@@ -31,7 +31,7 @@ class GrblTurntable(Turntable):
     """
 
     def __init__(
-        self, controller: ControllerSettings, settings: TurntableSettings, open_port: Callable[[], Port] | None = None
+        self, controller: ControllerSettings, settings: TableDriveSettings, open_port: Callable[[], Port] | None = None
     ) -> None:
         super().__init__(f"GRBL on {controller.port}")
         self.controller, self.settings = controller, settings

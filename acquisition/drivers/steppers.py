@@ -4,7 +4,7 @@ from typing import Any
 
 from phytoscan.acquisition.devices import Conveyor, Device, PositionLostError, Turntable
 from phytoscan.acquisition.drivers.controller import Controller, Status
-from phytoscan.acquisition.rig_file import ConveyorSettings, TurntableSettings
+from phytoscan.acquisition.rig_file import ConveyorSettings, TableDriveSettings
 from phytoscan.core.errors import DeviceError, InputError
 
 MIN_SPEED, MAX_SPEED, MAX_ACCELERATION = 32, 8000, 1_000_000
@@ -15,7 +15,7 @@ class _Stepper(Device):
     """One axis of a controller. `scale` is its steps for each degree or millimetre."""
 
     def __init__(
-        self, name: str, controller: Controller, settings: TurntableSettings | ConveyorSettings, scale: float
+        self, name: str, controller: Controller, settings: TableDriveSettings | ConveyorSettings, scale: float
     ) -> None:
         super().__init__(name)
         self._controller, self._settings, self._scale = controller, settings, scale
@@ -52,7 +52,7 @@ class _Stepper(Device):
 
 
 class StepperTurntable(_Stepper, Turntable):
-    def __init__(self, controller: Controller, settings: TurntableSettings) -> None:
+    def __init__(self, controller: Controller, settings: TableDriveSettings) -> None:
         super().__init__("turntable", controller, settings, settings.steps_per_turn / 360)
         self.settings = settings
         self._homed_in: int | None = None

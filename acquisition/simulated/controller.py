@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from phytoscan.acquisition.drivers.controller import IDENTITY, seal, unseal
-from phytoscan.acquisition.rig_file import TurntableSettings
+from phytoscan.acquisition.rig_file import TableDriveSettings
 from phytoscan.acquisition.simulated.scene import Scene
 
 POT_STEPS = 10_000
@@ -13,9 +13,9 @@ POT_STEPS = 10_000
 class SimulatedBoard:
     """A `Port`. A motion gets half way at once, and ends at the next STATUS but one."""
 
-    def __init__(self, scene: Scene, table: TurntableSettings | None, on_trigger: Callable[[], None]) -> None:
+    def __init__(self, scene: Scene, table: TableDriveSettings | None, on_trigger: Callable[[], None]) -> None:
         self._scene, self._on_trigger = scene, on_trigger
-        self._table = table or TurntableSettings(steps_per_turn=360)
+        self._table = table or TableDriveSettings(steps_per_turn=360)
         self._lines: deque[bytes] = deque()
         self._noise = 0
         self._reset()

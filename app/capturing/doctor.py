@@ -1,33 +1,32 @@
 """`doctor`: checking each device of a rig, and walking through the first-light checklist."""
 
 import importlib.util
+import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from phytoscan.acquisition.devices import FrameError
+from phytoscan.acquisition.drivers.basler import BaslerCameras
 from phytoscan.acquisition.first_light import Step, first_light_steps
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig import Rig, connect_each
 from phytoscan.acquisition.sequences import usable_calibration
+from phytoscan.app.capturing.findings import Finding
+from phytoscan.app.capturing.usb_host import check_usb_host
 from phytoscan.core.errors import InputError, PhytoscanError
 from phytoscan.core.formats.files import PathLike, safe_name
 from phytoscan.core.formats.images import as_grey, as_rgb8, write_image
 from phytoscan.core.patterns.sequence import Phase
 
 SETS = 5
+DARK_LEVEL = 60  # Of 255, for the brightest parts of a picture.
+CLIPPED_LEVEL = 254
+COLOUR_CAST = 1.2  # The strongest channel of a white backlight over its weakest.
 Ask = Callable[[str], bool]
-
-
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    verdict: Literal["ok", "warning", "failed", "to do"]
-    detail: str
 
 
 def check_installation() -> Iterator[Finding]:
@@ -64,12 +63,19 @@ def check_rig(
                 yield Finding(
                     role, "ok", ", ".join(f"{k} {v}" for k, v in reported if v != "" and not isinstance(v, dict))
                 )
+        if (
+            isinstance(rig.cameras, BaslerCameras)
+            and rig.cameras.settings.transport == "usb"
+            and sys.platform == "linux"
+        ):
+            yield from check_usb_host(rig.cameras)
         if errors:
             return
         yield from _trying("frames", _cameras(rig, pictures))
         if rig.projector:
             yield from _trying("patterns", _patterns(rig))
         for step in first_light_steps(rig):
+            rig.go_dark()
             yield _walk(rig, step, ask) if ask else Finding(step.name, "to do", f"{step.prepare} {step.question}")
     finally:
         rig.close()
@@ -112,20 +118,30 @@ def _cameras(rig: Rig, pictures: PathLike | None) -> Iterator[Finding]:
         try:
             if name in known:
                 known[name].check_image(picture.shape, "its frame")
-            yield _exposure(name, as_grey(picture), backlit=rig.kind == "booth")
+            yield _exposure(name, as_grey(picture), backlit=not rig.projector)
+            if isinstance(rig.cameras, BaslerCameras) and not rig.turntable:
+                yield from _colour_cast(name, picture)
         except InputError as error:
             yield Finding(name, "failed", str(error))
 
 
 def _exposure(name: str, grey: np.ndarray, backlit: bool) -> Finding:
-    """A booth's walls may well clip. A panicle that clips loses its stripes."""
-    bright, clipped = np.percentile(grey[::2, ::2], 99.5), float(np.mean(grey[::2, ::2] >= 254))
+    """A backdrop may well clip. A panicle that clips loses its stripes."""
+    bright, clipped = np.percentile(grey[::2, ::2], 99.5), float(np.mean(grey[::2, ::2] >= CLIPPED_LEVEL))
     detail = f"{grey.shape[1]}x{grey.shape[0]}, brightest parts at {bright:.0f} of 255, {clipped:.1%} clipped"
-    if bright < 60:
+    if bright < DARK_LEVEL:
         return Finding(name, "warning", f"{detail}: too dark; check the light, the lens cap and exposure_ms")
     if clipped > (0.98 if backlit else 0.005):
         return Finding(name, "warning", f"{detail}: too bright; close the aperture")
     return Finding(name, "ok", detail)
+
+
+def _colour_cast(name: str, picture: np.ndarray) -> Iterator[Finding]:
+    """Most of a booth's picture is its white backlight, which a Basler camera with no preset sees as green."""
+    wall = np.median(picture[::8, ::8].reshape(-1, 3), axis=0)
+    if wall.min() >= DARK_LEVEL and wall.max() > COLOUR_CAST * wall.min():
+        ratios = ", ".join(f"{ratio:.2f}" for ratio in wall.max() / wall)
+        yield Finding(name, "warning", f"the backlight is not white: multiply cameras.white_balance by [{ratios}]")
 
 
 def _patterns(rig: Rig) -> Iterator[Finding]:
@@ -135,7 +151,7 @@ def _patterns(rig: Rig) -> Iterator[Finding]:
     for name, shots in rig.take_patterns().items():
         stack = np.stack([as_grey(as_rgb8(shot.pixels))[::2, ::2] for shot in shots]).astype(np.float32)
         low, span = stack.min(axis=0), np.ptp(stack, axis=0)
-        lit = (span > 20) & (low + span < 254)
+        lit = (span > 20) & (low + span < CLIPPED_LEVEL)
         if lit.sum() < 30:
             yield Finding("patterns", "failed", f"{name} sees no patterns. Put something pale on the table")
             continue

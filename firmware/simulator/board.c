@@ -8,6 +8,7 @@
  *     home TURN START WIDTH      the home switch is covered for WIDTH steps from START, once in every TURN
  *     plants PITCH START WIDTH COUNT     likewise the plant sensor, for COUNT pots
  *     fast 0|1                   run ahead of the clock while a motor turns
+ *     press MS                   hold the stop button down for this long on the chip's clock
  *     button 0|1, reset, report
  *     trace                      also list the cycle of every step since the last trace
  */
@@ -148,8 +149,18 @@ static void report(bool with_trace) {
     printf("]}\n");
 }
 
+static avr_cycle_count_t let_go(avr_t *unused, avr_cycle_count_t when, void *nothing) {
+    button = false;
+    drive_inputs();
+    return 0;
+}
+
 static void obey(const char *line) {
-    int flag;
+    int flag, ms;
+    if (sscanf(line, "press %d", &ms) == 1) {
+        button = true;
+        avr_cycle_timer_register(avr, (avr_cycle_count_t)ms * CYCLES_PER_MS, let_go, NULL);
+    }
     sscanf(line, "home %ld %ld %ld", &table.period, &table.start, &table.width);
     sscanf(line, "plants %ld %ld %ld %ld", &belt.period, &belt.start, &belt.width, &belt.count);
     if (sscanf(line, "fast %d", &flag) == 1) fast = flag;

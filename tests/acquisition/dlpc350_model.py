@@ -11,6 +11,12 @@ SIZES = {0x1A29: 8, 0x1A31: 4, 0x1A1D: 3, 0x0B01: 3}
 SEQUENCE_SETTINGS = (0x1A22, 0x1A23, 0x1A29, 0x1A31)
 
 
+def amperes(current):
+    """Of all three LEDs together, by the LightCrafter 4500's formulas."""
+    red, green, blue = (255 - byte for byte in current)
+    return (0.0175 * red + 0.4495) + (0.0181 * green + 0.3587) + (0.0160 * blue + 0.1529)
+
+
 class Dlpc350Model:
     """Also the `hid` module. `refused` lists the commands refused, and `damage` what would have harmed a real unit."""
 
@@ -63,10 +69,19 @@ class Dlpc350Model:
             payload, self._message = self._message[6 : 4 + length], b""
             waking = code == 0x0200 and flags == 0x40 and self[0x0200]
             data = self._read(code) if flags == 0xC0 else self._write(code, payload)
+            self._check_current(self[0x1A1B] and self[0x1A24] == 2)
             self.refused += [code] * (data is None)
             head = struct.pack("<BBH", flags | 0x20 * (data is None), sequence * self.echoes, len(data or b""))
             self.replies += [] if waking else [(head + (data or b"")).ljust(64, b"\0")]
         return 65
+
+    def _check_current(self, showing_white):
+        if showing_white and self[0x1A07] and amperes(self.registers[0x0B01]) > 4.3:
+            self.damage.append("more than 4.3 A through the LEDs")
+
+    def hdmi_appears(self):
+        """The board's own microcontroller changes to video."""
+        self.registers |= {0x1A1B: b"\0", 0x1A24: b"\0", 0x1A00: b"\x08"}
 
     def _read(self, code):
         if code in self._late:
@@ -90,8 +105,6 @@ class Dlpc350Model:
     def _write(self, code, payload):
         if code == 0x3001 or code >> 8 == 0:
             self.damage.append("flash or bootloader command")
-        if code == 0x0B01 and any(byte < factory for byte, factory in zip(payload, b"\x97\x78\x7d", strict=True)):
-            self.damage.append("LED current above the factory's")
         if code not in (*self.registers, 0x1A34, 0x1A1A) or (code != 0x1A34 and len(payload) != SIZES.get(code, 1)):
             return None
         if self[0x0200] and code != 0x0200:
@@ -135,7 +148,9 @@ class Dlpc350Model:
             bad_time |= self[0x1A23] != 1 or (len(listed) > 2 and period < 200_000)
         else:
             bad_time |= self[0x1A23] != 0 or exposure != period or period * len(entries) > 1e8 / self.video[2]
-        return bad_time | 2 * bad_number | 16 * (0 < period - exposure <= 230)
+        filled = [byte & 2 for byte in self.mailboxes[2][2::3]]
+        unfilled = any(entry[0] in (1, 2) and not filled[at - 1] for at, entry in enumerate(entries))
+        return bad_time | 2 * bad_number | 8 * unfilled | 16 * (0 < period - exposure <= 230)
 
     def _run(self, action):
         if action == 0:
@@ -148,6 +163,7 @@ class Dlpc350Model:
         elif self.registers[0x1A31][1]:
             self.registers[0x1A24] = b"\2"
         else:
+            self._check_current(True)
             for picture in self._pictures():
                 self.on_pattern(picture)
         return b""

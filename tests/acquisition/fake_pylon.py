@@ -10,6 +10,7 @@ import numpy as np
 
 LOCKED_WHILE_GRABBING = {"Width", "Height", "PixelFormat", "GevSCPSPacketSize", "UserSetLoad"}
 SUBNET = "192.0.2.255"  # reserved for documentation
+GIGE_STREAM = ("FrameRetention", 200, (1, 65535))
 BAYER8 = ("BayerBG8", "BayerBG12", "Mono8", "Mono12", "Mono12Packed")
 
 
@@ -110,6 +111,12 @@ class Device:
             "GainRaw" if old else "Gain": (51, (51, 512)) if old else (0.0, (0.0, 24.0)),
             "BalanceRatioSelector": ("Red", ("Red", "Green", "Blue")),
             f"BalanceRatio{abs_}": (1.0, (0.0, 16.0)),
+            {"classic": "LightSourceSelector", "ace2": "BslLightSourcePreset"}.get(self.model, "LightSourcePreset"): (
+                "Daylight5000K",
+                ("Off", "Daylight5000K"),
+            ),
+            **({"BslColorSpace": ("sRgb", ("Off", "sRgb"))} if self.model == "ace2" else {}),
+            **({"GammaEnable": (True,)} if old else {}),
             "AcquisitionMode": ("SingleFrame", ("SingleFrame", "Continuous")),
             "TriggerSelector": ("AcquisitionStart", ("AcquisitionStart", "FrameStart")),
             "TriggerMode": ("Off", ("Off", "On")),
@@ -176,6 +183,12 @@ class Device:
         start = self["GevSCFTD"] / self.ticks_a_second
         return start, start + self["PayloadSize"] / (packet - 74) * packet / rate, rate
 
+    def arrives_in_time(self):
+        if self.model == "usb":
+            return True
+        start, end, _ = self.sending()
+        return 1000 * (end - start) <= self.owner.StreamGrabberNodeMap.FrameRetention.Value
+
     def trigger(self, source, moment):
         self.frames.extend(self.on_the_wire)
         self.on_the_wire.clear()
@@ -189,10 +202,12 @@ class Device:
             return
         for _ in range(2 if fault in ("double", "drop") else 1):
             self.block = self.block + 1 if self.model == "usb" else self.block % 65535 + 1
-            whole = fault != "incomplete" and not self.world.overloaded(self)
+            whole = fault != "incomplete" and not self.world.overloaded(self) and self.arrives_in_time()
             result = SimpleNamespace(
                 IsValid=lambda: True,
                 GrabSucceeded=lambda whole=whole: whole,
+                ErrorCode=0 if whole else 0xE1000014,
+                ErrorDescription="" if whole else "The buffer was incompletely grabbed.",
                 BlockID=self.block,
                 TimeStamp=self.ticks(moment + 30 * (fault == "glitch")),
                 Array=self.world.picture(self),
@@ -203,11 +218,18 @@ class Device:
             del self.frames[-2]
 
 
+class NodeMap(SimpleNamespace):
+    def __getattr__(self, name):
+        return Absent()
+
+
 class InstantCamera:
     def __init__(self, device):
         self._device, self._lost = device, False
         self.MaxNumBuffer = SimpleNamespace(Value=10)
         self.TLNodeMap = SimpleNamespace(HeartbeatTimeout=Node(device, "HeartbeatTimeout", 3000, (500, 60000)))
+        name, *spec = ("MaxTransferSize", 262144, (1024, 2**22)) if device.model == "usb" else GIGE_STREAM
+        self.StreamGrabberNodeMap = NodeMap(**{name: Node(device, name, *spec)})
 
     def __getattr__(self, name):
         if self._device.owner is not self:

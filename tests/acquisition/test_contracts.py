@@ -20,7 +20,7 @@ from phytoscan.acquisition.rig_file import (
     ControllerSettings,
     ConveyorSettings,
     ProjectorSettings,
-    TurntableSettings,
+    TableDriveSettings,
     UsbSettings,
 )
 from phytoscan.app.capturing.scan import scan
@@ -31,7 +31,7 @@ from tests.acquisition.fake_pylon import FakePylon
 from tests.acquisition.fake_webcam import FakeWebcam
 
 SMALL = {"simulation": {"scale": 0.06}}
-TABLE = TurntableSettings(steps_per_turn=3200, speed=360, acceleration=3600)
+TABLE = TableDriveSettings(steps_per_turn=3200, speed=360, acceleration=3600)
 DLP_PATTERNS = pattern_sequence("phase", (912, 1140), 0.5)
 
 

@@ -80,6 +80,24 @@ def test_fifteen_cameras_keep_within_one_link(model, longest_gap, packet_size):
             assert 0.25 < max(device.sending()[1] for device in pylon.devices) < 0.31
 
 
+def test_a_rig_file_reaches_the_stream_grabber_and_pylons_own_error_is_passed_on():
+    pylon = FakePylon(["ace2"] * 15)
+    with driver(pylon, size=(1920, 1080), each={"cam_03": {"stream_nodes": {"FrameRetention": 200}}}) as cameras:
+        assert 480 < cameras.units["cam_00"].camera.StreamGrabberNodeMap.FrameRetention.Value < 500
+        with pytest.raises(FrameError, match=r"^cam_03: .*0xE1000014: The buffer was incompletely grabbed"):
+            cameras.grab()
+    with pytest.raises(DeviceError, match=r"Width refuses 17 : thrown in node$"):
+        driver(FakePylon(["usb"]), size=(17, 16)).connect()
+
+
+def test_presets_and_tone_curves_are_switched_off_on_every_model():
+    pylon = FakePylon(["classic", "ace2"])
+    with driver(pylon), driver(usb := FakePylon(["usb"])):
+        classic, ace2 = pylon.devices
+        assert (classic["LightSourceSelector"], classic["GammaEnable"]) == ("Off", False)
+        assert ace2["BslLightSourcePreset"] == ace2["BslColorSpace"] == usb.devices[0]["LightSourcePreset"] == "Off"
+
+
 def test_cameras_wrongly_said_to_be_on_their_own_links_lose_packets():
     pylon = FakePylon(["ace2"] * 2)
     with driver(pylon, each={"cam_01": {"link": "second"}}) as cameras:

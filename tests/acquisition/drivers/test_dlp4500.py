@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from phytoscan.acquisition.devices import ScanStoppedError
 from phytoscan.acquisition.drivers.dlp4500 import FlashProjector, HdmiProjector
 from phytoscan.acquisition.drivers.dlpc350 import Command, Dlpc350, Entry, Program, Trigger, led_bytes, open_hid
 from phytoscan.acquisition.drivers.flash_images import flash_images
@@ -13,6 +14,7 @@ from phytoscan.acquisition.drivers.screen import Screen
 from phytoscan.acquisition.rig_file import ProjectorSettings
 from phytoscan.core.errors import DeviceError, InputError
 from phytoscan.core.patterns.named import pattern_sequence
+from tests.acquisition.dlpc350_model import amperes
 
 VIDEO = Program([Entry(Trigger.VSYNC, 0, 8, swap=True)], 16666, 16666, repeat=True)
 
@@ -34,6 +36,7 @@ def hdmi(**changes):
 @pytest.fixture
 def link(chip):
     link = Dlpc350(open_hid(), no_sleep)
+    link.write(Command.LED_CURRENT, *led_bytes(1))
     link.set_mode(patterns=True)
     return link
 
@@ -51,7 +54,7 @@ def test_golden_bytes_of_a_whole_session(chip):
     with hdmi():
         pass
     golden = [
-        "40 00 05 00 01 0B 97 78 7D",
+        "40 00 05 00 01 0B CB BC BE",
         "40 00 03 00 1B 1A 01",
         "40 00 03 00 24 1A 00",
         "40 00 03 00 22 1A 00",
@@ -94,16 +97,54 @@ def test_golden_bytes_of_a_message_longer_than_a_report(chip, link):
 
 
 @given(st.floats(allow_nan=False))
-def test_no_brightness_asks_for_more_than_the_factory_current(brightness):
-    assert all(byte >= factory for byte, factory in zip(led_bytes(brightness), (0x97, 0x78, 0x7D), strict=True))
+def test_white_stays_under_the_boards_limit_at_every_brightness(brightness):
+    assert amperes(b"\x97\x78\x7d") == pytest.approx(7.3, abs=0.01)  # the factory's
+    assert amperes(led_bytes(brightness)) < 4.2
 
 
 def test_led_current_is_inverted_and_clamped_on_the_wire(chip, link):
-    assert (led_bytes(0), led_bytes(0.5)) == (b"\xff\xff\xff", bytes([203, 187, 190]))
+    assert (led_bytes(0), led_bytes(0.5)) == (b"\xff\xff\xff", bytes([229, 221, 223]))
     link.write(Command.LED_CURRENT, 0, 0xF0, 0)
-    assert chip.registers[0x0B01] == b"\x97\xf0\x7d"
+    assert chip.registers[0x0B01] == b"\xcb\xf0\xbe"
     with pytest.raises(ValueError, match="not a valid Command"):
         link.write(0x3001, 1)
+
+
+@pytest.mark.parametrize("source", ["hdmi", "flash"])
+def test_the_leds_are_on_only_while_a_scan_needs_them(chip, source):
+    chip.flash = [np.zeros((1140, 912, 3), np.uint8)]
+    with hdmi() if source == "hdmi" else FlashProjector(settings(), 10, sleep=no_sleep) as projector:
+        for end in (lambda: projector.flood(False), projector.halt):
+            projector.resume()
+            assert chip[0x1A07] == 0
+            projector.flood(True)
+            if projector.paces_camera:
+                projector.play()
+            assert chip[0x1A07] == 8
+            end()
+            assert chip[0x1A07] == 0
+        with pytest.raises(ScanStoppedError):
+            projector.flood(True)
+        assert chip[0x1A07] == 0
+
+
+@pytest.mark.parametrize("event", ["hdmi_appears", "power_cycle"])
+def test_flash_plays_again_after_the_board_changed_to_video(chip, event):
+    chip.flash, played = [np.zeros((1140, 912, 3), np.uint8)], []
+    chip.on_pattern = played.append
+    with FlashProjector(settings(flip_long_axis=True), 10, sleep=no_sleep) as projector:
+        projector.flood(True)
+        projector.play()
+        getattr(chip, event)()
+        projector.play()
+        assert chip[0x1008] == 1
+    assert [picture.min() for picture in played] == [255, 255] and not chip.refused
+
+
+def test_strict_validation_passes_over_hdmi_although_no_black_precedes_vsync(chip, caplog):
+    with hdmi(strict_validation=True):
+        assert chip.validation == 8
+    assert not caplog.text
 
 
 def test_what_the_controller_refuses_is_named(chip, link, caplog):

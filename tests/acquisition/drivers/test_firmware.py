@@ -17,7 +17,7 @@ from phytoscan.acquisition.drivers import controller as protocol
 from phytoscan.acquisition.drivers.controller import Controller, seal, unseal
 from phytoscan.acquisition.drivers.serial_port import SerialPort
 from phytoscan.acquisition.drivers.steppers import StepperConveyor, StepperTurntable
-from phytoscan.acquisition.rig_file import ControllerSettings, ConveyorSettings, TurntableSettings
+from phytoscan.acquisition.rig_file import ControllerSettings, ConveyorSettings, TableDriveSettings
 from phytoscan.core.errors import DeviceError, InputError
 from tests.acquisition.avr_board import CYCLES_PER_US
 
@@ -27,7 +27,7 @@ HZ = CYCLES_PER_US * 1e6
 def table_on(board, controller=None, **settings):
     settings = {"steps_per_turn": 3200, "speed": 360, "acceleration": 3600, **settings}
     return StepperTurntable(
-        controller or Controller(ControllerSettings(**board.controller())), TurntableSettings(**settings)
+        controller or Controller(ControllerSettings(**board.controller())), TableDriveSettings(**settings)
     )
 
 
@@ -276,6 +276,19 @@ def test_a_short_press_of_the_button_between_moves_ends_the_scan(board):
         table.home()
         table.move_to(45)
     assert board.tell()["table"] == 400
+
+
+def test_spikes_on_the_buttons_wire_are_ignored_and_a_press_of_40_ms_is_not(board):
+    with table_on(board) as table:
+        table.home()
+        for _ in range(3):
+            board.tell("press 15")
+            board.at_rest()
+        table.move_to(45)
+        board.tell("press 40")
+        board.at_rest()
+        with pytest.raises(DeviceError, match="stop button was pressed"):
+            table.move_to(90)
 
 
 HOST = """

@@ -6,12 +6,12 @@ import pytest
 from phytoscan.acquisition.devices import PositionLostError, ScanStoppedError
 from phytoscan.acquisition.drivers.controller import Controller
 from phytoscan.acquisition.drivers.grbl import GrblTurntable
-from phytoscan.acquisition.rig_file import ControllerSettings, TurntableSettings
+from phytoscan.acquisition.rig_file import ControllerSettings, TableDriveSettings
 from phytoscan.core.errors import DeviceError
 
 
 def table_on(board, reverse=False, **changes):
-    settings = TurntableSettings(steps_per_turn=3200, reverse=reverse)
+    settings = TableDriveSettings(steps_per_turn=3200, reverse=reverse)
     return GrblTurntable(ControllerSettings(**board.controller(**{"boot_s": 0.5, **changes})), settings)
 
 
