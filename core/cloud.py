@@ -39,6 +39,7 @@ class Cloud:
     - `blade` (N,) int32: the single blade or leaflet, from 1; 0 for points of none; -1 where unknown.
     - `scalars`: any other (N,) columns, by name.
     - `meta`: small JSON values kept with the cloud, such as `plant`, `time`, `rig`, `voxel` (mm) and `flags`.
+      `shift` (3,) is the millimetres that were subtracted from a cloud that lay far from the origin.
     """
 
     xyz: np.ndarray

@@ -1,6 +1,7 @@
 """Errors whose message is fit to show to a user as it stands."""
 
 import importlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -12,6 +13,10 @@ class PhytoscanError(Exception):
 
 class InputError(PhytoscanError, ValueError):
     """A file, an array or a setting cannot be used."""
+
+
+class NotACloudError(InputError):
+    """A file holds something other than points, such as notes or a table of traits. A damaged cloud is not this."""
 
 
 class DeviceError(PhytoscanError):
@@ -37,7 +42,21 @@ def naming(source: object) -> Iterator[None]:
     except InputError as error:
         if str(source) in str(error):
             raise
-        raise InputError(f"{source}: {error}") from error
+        kind = NotACloudError if isinstance(error, NotACloudError) else InputError
+        raise kind(f"{source}: {error}") from error
+
+
+def install_advice(extra: str) -> str:
+    """How to install one of the package's extras."""
+    install = f'In the phytoscan folder, run: pip install ".[{extra}]"'
+    if extra != "train" or sys.platform != "linux":
+        return install
+    # Only on Linux does PyPI's PyTorch bring CUDA with it.
+    return (
+        "Training and the papers' networks need PyTorch. For its CPU build, run: "
+        "pip install torch --index-url https://download.pytorch.org/whl/cpu  "
+        'Or, for an NVIDIA GPU (several GB), run in the phytoscan folder: pip install ".[train]"'
+    )
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -45,9 +64,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise MissingDependencyError(
-            f'{module} cannot be imported ({error}). In the phytoscan folder, run: pip install ".[{extra}]"'
-        ) from error
+        raise MissingDependencyError(f"{module} cannot be imported ({error}). {install_advice(extra)}") from error
 
 
 def import_open3d() -> ModuleType:

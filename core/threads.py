@@ -11,7 +11,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
+from types import ModuleType
 from typing import Any, TypeVar
+
+from phytoscan.core.errors import InputError, import_extra
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,7 +26,18 @@ _PREFIX = "phytoscan-pool"
 def thread_count() -> int:
     """Threads to use: `PHYTOSCAN_THREADS` if set, else the cores that this process may run on."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, int(os.environ.get(_VARIABLE) or cores))
+    try:
+        return max(1, int(os.environ.get(_VARIABLE) or cores))
+    except ValueError:
+        raise InputError(f"{_VARIABLE} must be a whole number, not {os.environ[_VARIABLE]!r}") from None
+
+
+def import_torch() -> ModuleType:
+    """PyTorch, held to `PHYTOSCAN_THREADS` if that is set. Where it is missing, the error says how to install it."""
+    torch = import_extra("torch", "train")
+    if os.environ.get(_VARIABLE):
+        torch.set_num_threads(thread_count())
+    return torch
 
 
 def limit_threads(count: int) -> None:

@@ -1,5 +1,7 @@
 """Other people's units and up axes, turned into ours at the edge."""
 
+import re
+
 import numpy as np
 
 from phytoscan.core.errors import InputError
@@ -22,6 +24,12 @@ def millimetres(units: str) -> float:
     if units.lower() not in MILLIMETRES:
         raise InputError(f"units must be one of {', '.join(MILLIMETRES)}, not {units!r}")
     return MILLIMETRES[units.lower()]
+
+
+def spelt_unit(key: str) -> float | None:
+    """Millimetres in a unit as a header spells it, in lower case: `cm`, `in_m`, `millimeters`. None if it is none."""
+    short = re.sub(r"^(?:(c)enti|(m)illi)?met(?:er|re)s?$", r"\1\2m", key.removeprefix("in_"))
+    return MILLIMETRES.get(short)
 
 
 def upright(up: str) -> np.ndarray:

@@ -8,9 +8,12 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from phytoscan.core.errors import InputError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +46,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def decode(data: bytes, source: object) -> str:
+def _recognise(data: bytes, source: object) -> "CharsetMatch":
     """Text as editors and spreadsheets save it: UTF-8, UTF-16 with its byte order mark, or Windows-1252."""
     from charset_normalizer import from_bytes
 
@@ -52,12 +55,19 @@ def decode(data: bytes, source: object) -> str:
     match = from_bytes(data, 1, 1, threshold=100, cp_isolation=encodings, preemptive_behaviour=False).best()
     if match is None:
         raise InputError(f"{source}: not text in a known encoding. Save it again as UTF-8")
-    return str(match)
+    return match
 
 
 def read_text(path: PathLike) -> str:
     """The text of a file, with every line ending in a line feed."""
-    return decode(Path(path).read_bytes(), path).replace("\r\n", "\n").replace("\r", "\n")
+    return str(_recognise(Path(path).read_bytes(), path)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def open_text(path: Path) -> TextIO:
+    """A file of numbers that may be too large for `read_text`. Its start decides the encoding."""
+    with path.open("rb") as file:
+        encoding = _recognise(file.read(65_536), path).encoding
+    return path.open(encoding="utf-8-sig" if encoding == "utf_8" else encoding, errors="replace")
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -1,6 +1,7 @@
 """Between a cloud and named columns, whichever file they come from."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.clouds.meta import carried_meta, is_carrier
 from phytoscan.core.formats.tables import column_key
+from phytoscan.core.units import spelt_unit
 
 MAX_POINTS = 100_000_000
 
@@ -16,7 +19,6 @@ XYZ, NORMALS, RGB = ("x", "y", "z"), ("nx", "ny", "nz"), ("red", "green", "blue"
 
 # Names that other programs use, the more trusted first.
 _ALIASES = {
-    **{axis: (f"{axis}_mm",) for axis in XYZ},
     **{f"n{axis}": (f"normal_{axis}", f"n_{axis}", f"normal{axis}") for axis in XYZ},
     **{name: (name[0], f"{name[0]}f", f"diffuse_{name}") for name in RGB},
     "label": ("labels", "class", "classification", "semantic", "semantic_label"),
@@ -25,7 +27,28 @@ _ALIASES = {
     "blade": (),
 }
 
+# A coordinate's column, as in `X`, `pos_x`, `x [cm]`, `Easting (m)` and ParaView's `Points:0`.
+_POSITION = "(?:points?|pos|position|coords?|coordinates?|vertex)"
+_AXIS = re.compile(rf"(?:{_POSITION}_?)?([xyz]|easting|northing|elevation|points_[012])(?:_?{_POSITION})?(?:_(.+))?")
+_AXES = dict(zip(["easting", "northing", "elevation", "points_0", "points_1", "points_2"], XYZ * 2, strict=True))
+
 Block = tuple[tuple[str, ...], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredCloud:
+    """A cloud as its file has it. `positions` (N, 3) keep every digit, and `unit_mm` is the unit that it states."""
+
+    cloud: Cloud
+    positions: np.ndarray
+    unit_mm: float | None = None
+
+
+def axis_of(name: str) -> tuple[str, float | None] | None:
+    """The axis that a column holds and the millimetres in its unit, if its name gives one. None for other columns."""
+    match = _AXIS.fullmatch(column_key(name))
+    unit = spelt_unit(match[2]) if match and match[2] else None
+    return (_AXES.get(match[1], match[1]), unit) if match and (unit or not match[2]) else None
 
 
 def check_count(count: int) -> None:
@@ -42,7 +65,7 @@ def our_name(name: str) -> str:
 def is_standard(name: str) -> bool:
     """Whether a column fills one of the cloud's own arrays."""
     key = our_name(name)
-    known = any(key == ours or key in others for ours, others in _ALIASES.items())
+    known = axis_of(key) is not None or any(key == ours or key in others for ours, others in _ALIASES.items())
     return known or bool(re.fullmatch(r"(red|green|blue|visible)_\d+", key))
 
 
@@ -80,13 +103,16 @@ def as_records(names: list[str], values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values).view([(name, values.dtype) for name in names])[:, 0]
 
 
-def from_records(records: np.ndarray, meta: dict[str, Any] | None = None) -> Cloud:
+def from_records(records: np.ndarray, meta: dict[str, Any] | None = None) -> StoredCloud:
     """A cloud from (N,) records with named fields. Columns that are not ours become scalars."""
     fields: dict[str, str] = {}
     for name in records.dtype.names or ():
         # CloudCompare adds `scalar_` to a field that it has loaded, so that one holds the user's edits.
         if our_name(name) not in fields or column_key(name).startswith("scalar_"):
             fields[our_name(name) or name] = name
+    meta = meta or carried_meta(fields)
+    fields = {key: name for key, name in fields.items() if not is_carrier(key)}
+    unit_mm = _name_axes(fields)
     for ours, others in _ALIASES.items():
         if ours not in fields and (other := next((other for other in others if other in fields), None)):
             fields[ours] = fields.pop(other)
@@ -103,7 +129,7 @@ def from_records(records: np.ndarray, meta: dict[str, Any] | None = None) -> Clo
     flags = views or sum(bool(re.fullmatch(r"visible_\d{2,}", name)) for name in fields)
     view_colours, visible = take(*view_names(RGB, views)), take(*view_names(("visible",), flags))
     label, instance, blade, confidence = take("label"), take("instance"), take("blade"), take("confidence")
-    return Cloud(
+    cloud = Cloud(
         xyz=xyz,
         normals=take(*NORMALS),
         colour=as_colours(take(*RGB)),
@@ -114,8 +140,21 @@ def from_records(records: np.ndarray, meta: dict[str, Any] | None = None) -> Clo
         blade=as_labels(blade, "blade"),
         confidence=None if confidence is None else confidence[:, 0],
         scalars={name: records[field].astype(records.dtype[field].newbyteorder("=")) for name, field in fields.items()},
-        meta=meta or {},
+        meta=meta,
     )
+    return StoredCloud(cloud, xyz, unit_mm)
+
+
+def _name_axes(fields: dict[str, str]) -> float | None:
+    """Rename the coordinates' columns to x, y and z, and return the millimetres in the unit that they state."""
+    units = {}
+    # The shortest name is the surest: `z` before `elevation`.
+    for key in sorted(fields, key=len):
+        if (found := axis_of(key)) and found[0] not in units:
+            units[found[0]], fields[found[0]] = found[1], fields.pop(key)
+    if len(units) == 3 and len(set(units.values())) > 1:
+        raise InputError(f"its columns {', '.join(fields[axis] for axis in XYZ)} do not state the same unit")
+    return units.get("x")
 
 
 def as_colours(values: Any, fractions: bool = True) -> Any:

@@ -7,9 +7,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.formats.clouds.columns import check_count, from_records
+from phytoscan.core.formats.clouds.columns import StoredCloud, check_count, from_records
 
 _PACKED = ("rgb", "rgba")
 _MAX_POINT_BYTES = 65_536
@@ -65,7 +64,7 @@ def _read_compressed(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
     return records
 
 
-def read_pcd(path: Path) -> Cloud:
+def read_pcd(path: Path) -> StoredCloud:
     with path.open("rb") as file:
         header = _read_header(file)
         dtype, encoding = _point_type(header), header["DATA"][0].lower()
@@ -85,8 +84,10 @@ def read_pcd(path: Path) -> Cloud:
     if len(records) != count:
         raise InputError(f"it is truncated or padded: it holds {len(records):,} points, and its header says {count:,}")
     names = [name for name in dtype.names or () if not name.startswith("_") and not dtype[name].shape]
-    cloud = from_records(records[[name for name in names if name not in _PACKED]])
-    for name in set(_PACKED) & set(names):
-        cloud = replace(cloud, colour=np.ascontiguousarray(records[name]).view(np.uint8).reshape(-1, 4)[:, 2::-1])
     # An organised cloud keeps a NaN for each pixel that measured nothing.
-    return cloud.select(np.isfinite(cloud.xyz).all(axis=1))
+    records = records[np.isfinite(records["x"]) & np.isfinite(records["y"]) & np.isfinite(records["z"])]
+    stored = from_records(records[[name for name in names if name not in _PACKED]])
+    for name in set(_PACKED) & set(names):
+        colour = np.ascontiguousarray(records[name]).view(np.uint8).reshape(-1, 4)[:, 2::-1]
+        stored = replace(stored, cloud=replace(stored.cloud, colour=colour))
+    return stored

@@ -1,6 +1,5 @@
 """PLY files: the vertices of ASCII or binary ones in, binary little-endian out."""
 
-import json
 import os
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,8 +10,18 @@ import numpy as np
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.core.formats.clouds.columns import Block, check_count, from_records, to_blocks
-from phytoscan.core.formats.files import FORMAT, check_format
+from phytoscan.core.formats.clouds.columns import (
+    NORMALS,
+    RGB,
+    XYZ,
+    Block,
+    StoredCloud,
+    check_count,
+    from_records,
+    our_name,
+    to_blocks,
+)
+from phytoscan.core.formats.clouds.meta import PIECE_LENGTH, carried_meta, carrier_names, meta_text, parse_meta
 
 _NAMES = {"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint"}
 _NAMES |= {"f4": "float", "f8": "double"}
@@ -48,7 +57,7 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element], dict[str, Any]]:
             case ["property", kind, *name] if kind in _TYPES:
                 elements[-1].properties.append(("_".join(name), _ORDERS[encoding] + _TYPES[kind]))
             case ["end_header"]:
-                return encoding, elements, json.loads(meta) if meta.startswith("{") else {}
+                return encoding, elements, parse_meta(meta) if meta.startswith("{") else {}
             case ["comment" | "obj_info", *_]:
                 pass
             case [] if line:
@@ -75,10 +84,15 @@ def _read_element(file: BinaryIO, element: _Element, text: bool) -> np.ndarray:
     return np.fromfile(file, dtype, element.count)
 
 
-def read_ply(path: Path) -> Cloud:
+def read_ply_meta(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        _, elements, meta = _read_header(file)
+    return meta or carried_meta(our_name(name) for element in elements for name, _ in element.properties)
+
+
+def read_ply(path: Path) -> StoredCloud:
     with path.open("rb") as file:
         encoding, elements, meta = _read_header(file)
-        check_format(meta.pop("format", FORMAT), path)
         for element in elements:
             if element.has_list and element.count:
                 raise InputError(f"list properties in or before the vertices (in {element.name}) are not supported")
@@ -89,11 +103,9 @@ def read_ply(path: Path) -> Cloud:
 
 
 def _header(blocks: list[Block], meta: dict[str, Any], faces: int | None) -> bytes:
-    # Other readers limit a line's length and trim its ends, so the JSON goes in short pieces with no spaces.
-    text = json.dumps({"format": FORMAT, **meta}, separators=(",", ":"), default=lambda value: value.tolist())
-    text = text.replace(" ", "\\u0020")
+    text = meta_text(meta)
     lines = ["ply", "format binary_little_endian 1.0"]
-    lines += [f"comment phytoscan {text[start : start + 200]}" for start in range(0, len(text), 200)]
+    lines += [f"comment phytoscan {text[start : start + PIECE_LENGTH]}" for start in range(0, len(text), PIECE_LENGTH)]
     lines.append(f"element vertex {len(blocks[0][1])}")
     lines += [f"property {_NAMES[array.dtype.str[1:]]} {name}" for names, array in blocks for name in names]
     if faces is not None:
@@ -112,9 +124,19 @@ def write_rows(file: BinaryIO, blocks: list[Block]) -> None:
         file.write(batch.view(np.uint8).data)
 
 
-def write_ply(path: Path, cloud: Cloud, faces: np.ndarray | None = None) -> None:
+def _for_cloudcompare(cloud: Cloud) -> list[Block]:
+    """CloudCompare loads a further property only if it is named `scalar_`, and saves no comments."""
+    own = [block for block in to_blocks(cloud) if block[0] in (XYZ, NORMALS, RGB)]
+    fields = [block for block in to_blocks(cloud) if block[0] not in (XYZ, NORMALS, RGB)]
+    fields.sort(key=lambda block: block[0][0].endswith("_00"))  # The labels come before the views in its list.
+    carriers = tuple(carrier_names(cloud.meta))
+    fields.append((carriers, np.zeros((len(cloud), len(carriers)), np.uint8)))
+    return own + [(tuple(f"scalar_{name}" for name in names), array) for names, array in fields]
+
+
+def write_ply(path: Path, cloud: Cloud, faces: np.ndarray | None = None, cloudcompare: bool = False) -> None:
     """Write the cloud, and triangles (F, 3) over its points if given."""
-    blocks = to_blocks(cloud)
+    blocks = _for_cloudcompare(cloud) if cloudcompare else to_blocks(cloud)
     with path.open("wb") as file:
         file.write(_header(blocks, cloud.meta, None if faces is None else len(faces)))
         write_rows(file, blocks)
