@@ -1,54 +1,49 @@
-"""Decorators for kernels that allocate nothing and call only each other."""
+"""Fast kernels that allocate nothing, and processor instructions. Every use of Numba's private interface is here.
 
-import zlib
+The private parts are used only with the releases of Numba that they were tested with. Any other gives the same results
+through the public interface, more slowly: `python -m benchmarks kernels` measures by how much.
+"""
+
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
-from phytoscan.core import camera
 from phytoscan.core.jit import kernel
 
+TESTED_RELEASES = ("0.68",)
+_IS_TESTED = ".".join(numba.__version__.split(".")[:2]) in TESTED_RELEASES and not numba.config.DISABLE_JIT
+
 # Counting references to arrays would cost these kernels more than their arithmetic does.
-_OPTIONS = {"_nrt": False, "fastmath": {"contract"}}
-
-
-@cache
-def _helpers_checksum() -> int:
-    """Of the files whose functions are compiled into other files' kernels. Numba watches only a kernel's own file."""
-    root = Path(__file__).parents[1] / "reconstruction"
-    files = [*root.rglob("lens_table.py"), *root.rglob("packed_masks.py"), *root.rglob("outlines.py"), Path(__file__)]
-    return zlib.crc32(b"".join(path.read_bytes() for path in (*files, Path(camera.__file__))))
-
-
-class _Cache(FunctionCache):
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _helpers_checksum()
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first load its whole compiler and SciPy, which takes longer than a reconstruction.
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}} | ({"_nrt": False} if _IS_TESTED else {})
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True} if _IS_TESTED else {}
 
 
 def allocation_free(function: Callable[..., Any]) -> Any:
-    """A kernel that loads quickly from the cache."""
-    compiled = kernel(function, cache=False, **_OPTIONS)
-    if not numba.config.DISABLE_JIT:
-        compiled._cache = _Cache(function)
+    """A kernel that calls only others of its kind and `inlined` steps, and so loads quickly from the cache."""
+    compiled = kernel(function, **_OPTIONS)
+    if _IS_TESTED and compiled.stats.cache_path:
+        _load_without_compiler(compiled._cache)
     return compiled
 
 
+def _load_without_compiler(cache: Any) -> None:
+    """Numba would first load its whole compiler and SciPy, which takes longer than a reconstruction."""
+    from numba.core.runtime import rtsys
+
+    def load_overload(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    cache.load_overload = load_overload
+
+
 def inlined(function: Callable[..., Any]) -> Any:
-    """A step of an `allocation_free` kernel. It cannot be called from Python."""
-    return kernel(function, cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    """A step of an `allocation_free` kernel. Do not call it from Python."""
+    return kernel(function, cache=False, forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
 
 
 @intrinsic
@@ -68,3 +63,15 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def count_bits(typing: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def trailing_zeros(typing: Any, word: Any) -> Any:
+    """The zero bits below an integer's lowest one. Zero gives the integer's width."""
+    return word(word), lambda context, builder, signature, arguments: builder.cttz(arguments[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def leading_zeros(typing: Any, word: Any) -> Any:
+    """The zero bits above an integer's highest one. Zero gives the integer's width."""
+    return word(word), lambda context, builder, signature, arguments: builder.ctlz(arguments[0], ir.IntType(1)(0))
