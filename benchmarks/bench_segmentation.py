@@ -82,7 +82,7 @@ def ours(folder, clouds, precision):
 
 def write_plants(folder):
     from phytoscan.app.synthetic.scans import scan_plant
-    from phytoscan.segmentation.augment.augmenter import centre, down_sample
+    from phytoscan.segmentation.datasets.sampling import centre, down_sample
     from phytoscan.segmentation.networks.base import build_network
 
     cloud = scan_plant("tomato", 7, 5).cloud  # About as many points as the average plant of the paper.

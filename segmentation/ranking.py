@@ -7,6 +7,13 @@ import numpy as np
 
 from phytoscan.core.cloud import Cloud
 
+# A handful of stray points is always doubtful. Each class counts as this share of the cloud larger, and sure there.
+_STRAY_SHARE = 1 / 200
+# In a profile, 0.3 stands for a third more size, a sixth more in the root of a class's share, or 6% more doubt.
+_SHARE_WEIGHT, _DOUBT_WEIGHT = 2, 5
+# What choosing a cloud takes from the worth of its plant's other clouds, and at most from clouds like it.
+_SAME_PLANT_LOSS, _LIKENESS_LOSS = 1 / 2, 1 / 3
+
 
 class Doubt(NamedTuple):
     """`by_class` (C,): the expected share of wrong labels among each class's points. `overall` is their mean.
@@ -24,10 +31,10 @@ def measure_doubt(cloud: Cloud, classes: int) -> Doubt:
     assert cloud.label is not None and cloud.confidence is not None
     known = cloud.label >= 0
     counts = np.bincount(cloud.label[known], minlength=classes)
-    # A handful of stray points is always doubtful, and should not make its whole cloud so.
-    by_class = np.bincount(cloud.label[known], 1 - cloud.confidence[known], classes) / (counts + counts.sum() / 200)
+    errors = np.bincount(cloud.label[known], 1 - cloud.confidence[known], classes)
+    by_class = errors / (counts + _STRAY_SHARE * counts.sum())
     size = np.log(np.ptp(cloud.xyz[known], axis=0) + 1)
-    profile = np.r_[size[2], size[:2].mean(), 2 * np.sqrt(counts / counts.sum()), 5 * by_class]
+    profile = np.r_[size[2], size[:2].mean(), _SHARE_WEIGHT * np.sqrt(counts / counts.sum()), _DOUBT_WEIGHT * by_class]
     return Doubt(float(by_class.mean()), by_class, profile)
 
 
@@ -40,9 +47,9 @@ def rank_by_doubt(doubts: Sequence[Doubt], plants: Sequence[str], likeness: floa
     worth, profiles = np.array([doubt.overall for doubt in doubts]), np.array([doubt.profile for doubt in doubts])
     names, nearest, left, order = np.array(plants), np.zeros(len(worth)), np.ones(len(worth), bool), []
     while left.any():
-        best = int(np.where(left, worth * (1 - nearest / 3), -1).argmax())
+        best = int(np.where(left, worth * (1 - _LIKENESS_LOSS * nearest), -1).argmax())
         nearest = np.maximum(nearest, np.exp(-np.square((profiles - profiles[best]) / likeness).sum(axis=1)))
-        worth[names == names[best]] /= 2
+        worth[names == names[best]] *= 1 - _SAME_PLANT_LOSS
         left[best] = False
         order.append(best)
     return order

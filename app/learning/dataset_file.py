@@ -4,12 +4,14 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from phytoscan.core.cloud import CLASSES
+from phytoscan.core.crops import CROPS
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import CLOUD_SUFFIXES
 from phytoscan.core.formats.files import PathLike, list_files, natural_key, parsing, read_text
@@ -19,6 +21,7 @@ from phytoscan.core.units import millimetres, upright
 from phytoscan.segmentation.datasets.dataset import spelling
 
 MAX_CLASSES = 64
+MAX_DEPTH = 3  # Of the sub-folders that are searched for clouds.
 SPLIT_NAMES = {"train": "train", "training": "train", "val": "validation", "valid": "validation", "test": "test"}
 SPLIT_NAMES |= {"validation": "validation", "testing": "test", "": ""}
 _INDEX_NAMES = {
@@ -32,18 +35,29 @@ _INDEX_NAMES = {
 
 def _class_names(value: Any) -> Any:
     if isinstance(value, str):
-        value = CLASSES.get(value.strip().lower()) or [name.strip() for name in value.split(",")]
-    if isinstance(value, list | tuple) and not 2 <= len(set(map(str, value))) == len(value) <= MAX_CLASSES:
-        raise ValueError(f"give tomato, rice, or from 2 to {MAX_CLASSES} different names")
+        crop = CROPS.get(value.strip().lower())
+        value = crop.classes if crop else value.split(",")
+    if isinstance(value, list | tuple):
+        value = [str(name).strip() for name in value]
+        if not 2 <= len({name.lower() for name in value} - {""}) == len(value) <= MAX_CLASSES:
+            raise ValueError(f"give one of {', '.join(CROPS)}, or from 2 to {MAX_CLASSES} different names")
     return value
 
 
-def _pairs(value: Any) -> Any:
+def parse_pairs(value: Any) -> Any:
+    """A table of texts, from one or from `"a=b,c=d"`."""
     if isinstance(value, str):
-        value = {key: name for key, _, name in (item.partition("=") for item in value.split(","))}
-    if not isinstance(value, dict):
+        items = [item.partition("=") for item in value.split(",") if item.strip()]
+        if len({key.strip() for key, _, _ in items}) < len(items):
+            raise InputError(f"{value!r} gives one value two meanings")
+        value = {key: name for key, _, name in items}
+    return {str(key).strip(): str(name).strip() for key, name in value.items()} if isinstance(value, dict) else value
+
+
+def _label_mapping(value: Any) -> Any:
+    if not isinstance(value := parse_pairs(value), dict):
         return value
-    pairs = {str(key).replace(" ", ""): str(name).strip() for key, name in value.items()}
+    pairs = {key.replace(" ", ""): name for key, name in value.items()}
     if wrong := [key for key, name in pairs.items() if not (name and re.fullmatch(r"-?\d+(\+|-\d+)?", key))]:
         raise ValueError(f"{wrong[0]!r} is not like 3=stem, 1-4=stem or 2+=leaf")
     return pairs
@@ -66,6 +80,7 @@ def _up(value: str) -> str:
 
 
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class CloudFacts(Settings):
@@ -81,16 +96,21 @@ class CloudFacts(Settings):
 class DatasetFile(Settings):
     """A dataset.toml. Every key is optional; docs/datasets.md describes them."""
 
+    source: Path | None = None  # The file itself. `describe_dataset` sets it.
     folder: Path = Path()
+    files: Texts = ()
     classes: Annotated[tuple[str, ...], BeforeValidator(_class_names)] = ()
-    labels: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(default_factory=dict)
+    labels: Annotated[dict[str, str], BeforeValidator(_label_mapping)] = Field(default_factory=dict)
+    roles: Annotated[dict[str, str], BeforeValidator(parse_pairs)] = Field(default_factory=dict)
     label_column: str = ""
+    blade_column: str = ""
+    leaf_column: str = ""
     units: Annotated[str, AfterValidator(_units)] = ""
     up: Annotated[str, AfterValidator(_up)] = ""
     plant: str = ""
     cultivar: str = ""
-    validation: tuple[Text, ...] = ()
-    test: tuple[Text, ...] = ()
+    validation: Texts = ()
+    test: Texts = ()
     annotations: str = ""
     clouds: dict[str, CloudFacts] = Field(default_factory=dict)
 
@@ -113,7 +133,7 @@ def describe_dataset(source: PathLike, changes: Mapping[str, Any] | None = None)
     folder = (file.parent / Path(os.path.expandvars(settings.folder)).expanduser()).resolve()
     if not folder.is_dir():
         raise InputError(f"{path}: {'the folder ' + str(folder) + ' does not exist' if data else 'not a folder'}")
-    return settings.model_copy(update={"folder": folder})
+    return settings.model_copy(update={"folder": folder, "source": file if file.is_file() else None})
 
 
 def is_tomatowur(settings: DatasetFile) -> bool:
@@ -134,13 +154,23 @@ def list_clouds(settings: DatasetFile) -> list[CloudFile]:
             raise InputError(f"{settings.folder}: {source} names {missing[0]}, which is not among the clouds")
     said = [{spelling(name): facts for name, facts in table.items()} for table in said]
     files = []
-    for entry in found:
+    for entry in _chosen(found, settings):
         general = {"units": settings.units, "up": settings.up}
         general |= {key: _from_name(getattr(settings, key), entry["name"]) for key in ("plant", "cultivar")}
         own = [table.get(name, {}) for table in said for name in reversed(spellings[entry["name"]])]
         facts = {key: value for layer in (entry, general, *own) for key, value in layer.items() if value}
         files.append(validate(CloudFile, facts, entry["path"]))
     return files
+
+
+def _chosen(found: list[dict[str, Any]], settings: DatasetFile) -> list[dict[str, Any]]:
+    """The files that match a pattern of `files`, or all if there is none."""
+    kept: set[str] = set()
+    for pattern in settings.files:
+        if not (names := [entry["name"] for entry in found if fnmatchcase(spelling(entry["name"]), spelling(pattern))]):
+            raise InputError(f"{settings.folder}: no cloud's name matches {pattern}")
+        kept.update(names)
+    return [entry for entry in found if entry["name"] in kept or not settings.files]
 
 
 def _from_name(pattern: str, name: str) -> str:
@@ -166,21 +196,40 @@ def _folder_files(root: Path, folder: Path, depth: int = 0) -> list[dict[str, An
         if path.name.lower() != "index.csv"
     ]
     for inner in sorted(folder.iterdir(), key=lambda path: natural_key(path.name)):
-        if depth < 3 and inner.is_dir() and not inner.name.startswith((".", "__")):
+        if depth < MAX_DEPTH and inner.is_dir() and not inner.name.startswith((".", "__")):
             found += _folder_files(root, inner, depth + 1)
     return found
 
 
+def find_index(folder: Path) -> Path | None:
+    """The folder's index.csv, or else its parent's, which may list the clouds of several sets."""
+    for place in (folder, folder.parent):
+        with suppress(PermissionError):
+            for path in list_files(place, [".csv"]):
+                if path.name.lower() == "index.csv":
+                    return path
+    return None
+
+
 def _read_index(folder: Path) -> dict[str, dict[str, str]]:
+    """What index.csv says of the files in `folder`, by their names from there."""
+    if (path := find_index(folder)) is None:
+        return {}
+    inside = "" if path.parent == folder else f"{spelling(folder.name)}/"
+    if inside and inside not in spelling(read_text(path)):
+        return {}  # It is about something else, and need not be a table of files at all.
+    table = read_table(path, ["file"], _INDEX_NAMES)
+    columns = {key: table.text(key) for key in CloudFacts.model_fields if key in table}
+    if "species" in table:
+        # Leaves are only exchanged within a cultivar, and so never between species.
+        pairs = zip(columns.get("cultivar") or [""] * len(table), table.text("species"), strict=True)
+        columns["cultivar"] = [cultivar or species for cultivar, species in pairs]
     rows: dict[str, dict[str, str]] = {}
-    for path in list_files(folder, [".csv"]):
-        if path.name.lower() == "index.csv":
-            table = read_table(path, ["file"], _INDEX_NAMES)
-            columns = {key: table.text(key) for key in CloudFacts.model_fields if key in table}
-            for row, name in enumerate(table.text("file")):
-                facts = {key: cells[row] for key, cells in columns.items()}
-                if name and rows.setdefault(name, facts) != facts:
-                    raise InputError(f"{path}: line {table.lines[row]} lists {name} again, with other values")
+    for row, name in enumerate(table.text("file")):
+        if name and spelling(name).startswith(inside):
+            facts = {key: cells[row] for key, cells in columns.items()}
+            if rows.setdefault(spelling(name).removeprefix(inside) if inside else name, facts) != facts:
+                raise InputError(f"{path}: line {table.lines[row]} lists {name} again, with other values")
     return rows
 
 

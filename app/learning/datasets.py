@@ -5,29 +5,33 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from phytoscan.app.learning.dataset_file import (
-    MAX_CLASSES,
     SPLIT_NAMES,
     CloudFile,
     DatasetFile,
     describe_dataset,
+    find_index,
     is_tomatowur,
     list_clouds,
 )
-from phytoscan.core.cloud import CLASSES, UNLABELLED, Cloud
-from phytoscan.core.crops import SHOOT_CLASSES
-from phytoscan.core.errors import InputError, naming
+from phytoscan.app.learning.stored_labels import as_dataset_labels, choose_classes
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import ANATOMIES
+from phytoscan.core.edits import LABEL_ARRAYS
+from phytoscan.core.errors import InputError, NotACloudError, describe, naming
 from phytoscan.core.formats.clouds.columns import as_labels, our_name
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.tables import read_table
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.datasets.checks import Fault, find_faults
+from phytoscan.segmentation.datasets.checks import Fault, find_faults, some_names
 from phytoscan.segmentation.datasets.dataset import Dataset, Example
+from phytoscan.segmentation.datasets.roles import check_roles
 from phytoscan.segmentation.model import plant_size
 
 log = logging.getLogger(__name__)
@@ -35,6 +39,7 @@ log = logging.getLogger(__name__)
 DatasetSource = PathLike | DatasetFile | Dataset
 
 _TOMATOWUR_LABELS = {"0": "unlabelled", "1": "other", "2": "stemwork", "3": "stick", "4": "stemwork"}
+# The name of one class's part of a scan: CloudCompare's six-digit count, or a word.
 _BY_CLASS = re.compile(r"(.+)[_.-](0{4}\d\d|[^\W\d_]+)")
 _DATE = re.compile(r"(?:^|[_ -])(?:(?:d|day|t|w|week|dat|das)[_-]?\d+|20\d\d[_-]?[01]\d[_-]?[0-3]\d)(?![^\W_])", re.I)
 _STAGE = re.compile(r"([_ .-](labell?ed|labels|segmented|corrected|fixed|edited|copy))+$", re.I)
@@ -49,12 +54,39 @@ def read_dataset(source: DatasetSource, expected: Sequence[str] = (), **changes:
     if isinstance(source, Dataset):
         return source
     dataset, faults = check_dataset(source, expected, **changes)
-    if errors := [fault.message for fault in faults if fault.level == "error"]:
-        more = f" (and {len(errors) - 1} more; `phytoscan labels check` lists them)" if errors[1:] else ""
-        raise InputError(errors[0] + more)
+    raise_errors(faults)
     for fault in faults:
         log.warning("Warning: %s", fault.message)
     return dataset
+
+
+def raise_errors(faults: Sequence[Fault]) -> None:
+    """Raise one message for the faults that stop training, if there are any."""
+    if errors := [fault.message for fault in faults if fault.level == "error"]:
+        more = f" (and {len(errors) - 1} more; `phytoscan labels check` lists them)" if errors[1:] else ""
+        raise InputError(errors[0] + more)
+
+
+def contents(dataset: Dataset) -> list[list[Any]]:
+    """A header, and for each cloud its plant, its points of each class, and how many blades and leaves it numbers."""
+    rows: list[list[Any]] = [
+        ["cloud", "plant", "cultivar", "split", *dataset.classes, "unlabelled", "blades", "leaves"]
+    ]
+    for item in dataset:
+        unlabelled, *points = np.bincount(item.label + 1, minlength=len(dataset.classes) + 1).tolist()
+        numbered = (item.cloud.blade, item.cloud.instance)
+        organs = [None if numbers is None else len(np.unique(numbers[numbers > 0])) for numbers in numbered]
+        rows.append([item.name, item.plant, item.cultivar or None, item.split or None, *points, unlabelled, *organs])
+    return rows
+
+
+def dataset_files(source: DatasetSource) -> list[Path]:
+    """Every file that reading the dataset opens, so that no output replaces one."""
+    if isinstance(source, Dataset):
+        return []
+    settings = source if isinstance(source, DatasetFile) else describe_dataset(source)
+    clouds = [path for file in list_clouds(settings) for path in (file.path, file.label_table)]
+    return [path for path in (settings.source, find_index(settings.folder), *clouds) if path]
 
 
 def check_dataset(
@@ -65,18 +97,21 @@ def check_dataset(
     if is_tomatowur(settings) and not settings.labels and not settings.classes:
         settings = settings.model_copy(update={"labels": _TOMATOWUR_LABELS})
     files = list_clouds(settings)
-    results = parallel_map(lambda file: _read(file, settings.label_column), files)
+    results = parallel_map(lambda file: _read(file, settings), files)
     faults = [result for result in results if isinstance(result, Fault)]
     read = [(file, cloud) for file, cloud in zip(files, results, strict=True) if isinstance(cloud, Cloud)]
+    if others := [file.name for file, cloud in zip(files, results, strict=True) if cloud is None]:
+        faults.append(Fault("warning", f"left out, since they hold no rows of x, y and z: {some_names(others)}"))
     read, expected = _join_classes(read, settings.classes, tuple(expected))
     bare = [file.name for file, cloud in read if cloud.label is None]
     labelled = [(file, cloud) for file, cloud in read if cloud.label is not None]
     if bare and labelled:
-        faults.append(Fault("warning", f"{len(bare)} files have no labels and are left out, such as {bare[0]}"))
+        faults.append(Fault("warning", f"left out, since they have no labels: {some_names(bare)}"))
     if not labelled:
         return Dataset((), ()), [*faults, Fault("error", f"{settings.folder}: {_why_empty(read)}")]
     with naming(settings.folder):
-        classes = _choose_classes(settings, [cloud for _, cloud in labelled], expected)
+        classes = choose_classes(settings, [cloud for _, cloud in labelled], expected)
+        check_roles(classes, settings.roles)
     examples = []
     for file, cloud in labelled:
         try:
@@ -84,31 +119,38 @@ def check_dataset(
                 examples.append(_example(file, cloud, settings, classes))
         except InputError as error:
             faults.append(Fault("error", str(error)))
-    dataset = Dataset(tuple(examples), classes)
+    dataset = Dataset(tuple(examples), classes, settings.roles)
     for plant in sorted({*settings.validation, *settings.test} - set(dataset.plants)):
         faults.append(Fault("error", f"{settings.folder}: the plant {plant} is held out, but has no cloud"))
     return dataset, faults + (find_faults(dataset) if examples else [])
 
 
-def _read(file: CloudFile, column: str) -> Cloud | Fault | None:
+def _read(file: CloudFile, settings: DatasetFile) -> Cloud | Fault | None:
+    """None for a file that holds no points at all, since notes and tables share their suffixes with clouds."""
     try:
         cloud = read_cloud(file.path, file.units or "mm", file.up or "z", drop_invalid=True)
         if file.label_table:
-            name = our_name(column or "semantic")
+            name = our_name(settings.label_column or "semantic")
             with naming(file.label_table):
                 label = as_labels(read_table(file.label_table, [name]).numbers(name), name)
                 return replace(cloud, label=label, instance=None)
-        if column:
-            with naming(file.path):
-                if our_name(column) not in cloud.scalars:
-                    raise InputError(f"it has no column {column}. Its others are: {', '.join(cloud.scalars) or 'none'}")
-                return replace(cloud, label=as_labels(cloud.scalars[our_name(column)], column))
+        columns = {"label": settings.label_column, "blade": settings.blade_column, "instance": settings.leaf_column}
+        with naming(file.path):
+            return replace(cloud, **{array: _column(cloud, name) for array, name in columns.items() if name})
     except OSError as error:
-        return Fault("error", f"{error.filename}: {error.strerror}")
+        return Fault("error", describe(error))
+    except NotACloudError:
+        return None
     except InputError as error:
-        # Notes and tables of traits share their suffixes with clouds.
-        return None if "no rows of x, y and z" in str(error) else Fault("error", str(error))
-    return cloud
+        return Fault("error", str(error))
+
+
+def _column(cloud: Cloud, name: str) -> Any:
+    """(N,) the whole numbers in a column that the user named."""
+    columns = cloud.scalars | {key: array for key, array in cloud.arrays().items() if key in LABEL_ARRAYS}
+    if our_name(name) not in columns:
+        raise InputError(f"it has no column {name}. Its others are: {', '.join(columns) or 'none'}")
+    return as_labels(columns[our_name(name)], name)
 
 
 def _why_empty(read: Sequence[tuple[CloudFile, Cloud]]) -> str:
@@ -121,9 +163,11 @@ def _join_classes(
     read: list[tuple[CloudFile, Cloud]], named: tuple[str, ...], expected: tuple[str, ...]
 ) -> tuple[list[tuple[CloudFile, Cloud]], tuple[str, ...]]:
     """Put together scans that were saved as one file a class: `NAME_000001.txt`, or `NAME_stem.txt`."""
-    matches = [(match, *item) for item in read if (match := _BY_CLASS.fullmatch(item[0].name.rpartition(".")[0]))]
+    matches = [
+        (match, file, cloud) for file, cloud in read if (match := _BY_CLASS.fullmatch(file.name.rpartition(".")[0]))
+    ]
     words = {match[2].lower() for match, *_ in matches if not match[2].isdigit()}
-    options = [named] if named else [expected, *CLASSES.values()]
+    options = [named] if named else [expected, *(anatomy.classes for anatomy in ANATOMIES)]
     classes = next((names for names in options if words <= {name.lower() for name in names}), None)
     # Such files may carry a stale column from CloudCompare. If most hold several labels, they are whole plants.
     mixed = sum(cloud.label is not None and len(cloud) > 0 and np.ptp(cloud.label) > 0 for *_, cloud in matches)
@@ -138,63 +182,18 @@ def _join_classes(
         tables = [cloud.arrays() for _, cloud in parts if len(cloud)] or [parts[0][1].arrays()]
         shared = set(tables[0]).intersection(*tables)
         arrays: dict[str, Any] = {key: np.concatenate([table[key] for table in tables]) for key in shared}
-        joined.append((parts[0][0].model_copy(update={"name": f"{name}_*"}), Cloud(**arrays)))
-    alone = [item for item in read if not any(item[0] is file for _, file, _ in matches)]
-    return joined + [(file, replace(cloud, label=None)) for file, cloud in alone], classes
-
-
-def _choose_classes(settings: DatasetFile, clouds: Sequence[Cloud], expected: tuple[str, ...]) -> tuple[str, ...]:
-    """The classes that the dataset names; else those of its label mapping, its clouds or `expected`; else numbers."""
-    if settings.classes:
-        return settings.classes
-    names = list(dict.fromkeys(name for name in settings.labels.values() if name.lower() != "unlabelled"))
-    if names and not all(name.lstrip("-").isdigit() for name in names):
-        return next((known for known in (expected, *CLASSES.values()) if set(names) <= set(known)), tuple(names))
-    stated = {tuple(map(str, cloud.meta["classes"])) for cloud in clouds if isinstance(cloud.meta.get("classes"), list)}
-    if len(stated) > 1:
-        raise InputError("its clouds were labelled with different classes. Name the classes to use")
-    if stated or expected:
-        return stated.pop() if stated else expected
-    if names:
-        return tuple(map(str, range(min(max(map(int, names)) + 1, MAX_CLASSES))))
-    highest = [int(label.max(initial=0, where=label != 255)) for label in (np.asarray(cloud.label) for cloud in clouds)]
-    if max(highest) >= MAX_CLASSES or (max(highest) >= len(SHOOT_CLASSES) and len(set(highest)) > 2):
-        raise InputError(
-            f"the highest label of a cloud runs from {min(highest)} to {max(highest)}, as leaf numbers do. "
-            'Say what they mean, as in --labels "0=stemwork,1+=other", or name the classes with --classes'
-        )
-    return tuple(map(str, range(max(*highest, 1) + 1)))
-
-
-def _mapped(label: np.ndarray, mapping: dict[str, str], classes: tuple[str, ...]) -> np.ndarray:
-    """Stored values as class numbers. -1 and 255 are unlabelled unless the mapping lists them singly."""
-    numbers = {name.lower(): index for index, name in enumerate(classes)} | {"unlabelled": UNLABELLED, "-1": UNLABELLED}
-    numbers = {str(index): index for index in range(len(classes))} | numbers
-    rules = {"-1": "unlabelled", "255": "unlabelled"} | (mapping or {str(n): str(n) for n in range(len(classes))})
-    result = np.full(len(label), -2, np.int32)
-    # Single values come last, so that they override ranges.
-    for key, name in sorted(rules.items(), key=lambda rule: rule[0].lstrip("-").isdigit()):
-        if name.lower() not in numbers:
-            raise InputError(f"labels maps {key} to {name}, which is none of the classes {', '.join(classes)}")
-        ends = [int(end) for end in re.findall(r"^-\d+|\d+", key)]
-        result[(label >= ends[0]) & (label <= (2**31 - 1 if key.endswith("+") else ends[-1]))] = numbers[name.lower()]
-    if (unknown := label[result == -2]).size:
-        cause = (
-            "is not in the label mapping" if mapping else f"is none of the {len(classes)} classes {', '.join(classes)}"
-        )
-        raise InputError(f'label {unknown.min()} {cause}. Map the labels, as in --labels "0=stemwork,1+=other"')
-    return result
+        first_file = parts[0][0]
+        joined.append((first_file.model_copy(update={"name": f"{name}_*"}), Cloud(**arrays)))
+    taken = {file.name for _, file, _ in matches}
+    return joined + [(file, replace(cloud, label=None)) for file, cloud in read if file.name not in taken], classes
 
 
 def _example(file: CloudFile, cloud: Cloud, settings: DatasetFile, classes: tuple[str, ...]) -> Example:
     plant_size(cloud.xyz)
-    label = _mapped(np.asarray(cloud.label), settings.labels, classes)
-    if label.max() < 0:
-        raise InputError("every point is unlabelled")
     plant = file.plant or str(cloud.meta.get("plant") or "") or _plant_in(file.name)
     split = "test" if plant in settings.test else "validation" if plant in settings.validation else file.split
     cultivar = file.cultivar or str(cloud.meta.get("cultivar") or "")
-    return Example(file.name, replace(cloud, label=label, confidence=None, scalars={}), plant, cultivar, split)
+    return Example(file.name, as_dataset_labels(cloud, settings, classes), plant, cultivar, split)
 
 
 def _plant_in(name: str) -> str:

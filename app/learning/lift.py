@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.camera import Camera
-from phytoscan.core.cloud import CLASSES, UNLABELLED, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import find_crop
+from phytoscan.core.edits import record_labels
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.cameras.dispatch import read_cameras
 from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
 from phytoscan.core.formats.files import PathLike, list_files
 from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
 from phytoscan.core.formats.numbering import match_files
+from phytoscan.core.formats.outputs import check_outputs
 from phytoscan.core.threads import parallel_map
-from phytoscan.reconstruction.views.visibility import sample_views
-from phytoscan.traits.geometry.sampling import search_tree, spacing
+from phytoscan.reconstruction.views.label_votes import BACKGROUND, vote_labels
 
 TOMATOWUR_CLASSES = "1=other,2=stemwork,3=stick,4=stemwork,255=unlabelled"
-
-_BACKGROUND = 0  # Its code in a class picture, in which unlabelled is 1 and class c is c + 2.
 
 
 def lift_labels(
@@ -37,7 +37,8 @@ def lift_labels(
     `cameras` defaults to those in the summary beside the cloud's file. `classes` maps pixel values, or colours such as
     `#ff0000`, to class names; black is background unless it is mapped. `confidence` is the winner's share of the vote.
     """
-    codes = _parse_classes(classes, kind)
+    names = find_crop(kind).classes
+    codes = _parse_classes(classes, names)
     if output is not None:
         check_cloud_name(output)
     if cameras is None:
@@ -53,18 +54,18 @@ def lift_labels(
     views = [camera for camera in rig if camera.name in paths]
     pictures = parallel_map(lambda camera: _class_picture(paths[camera.name], camera, codes), views)
     with naming(annotations):
-        label, confidence = _vote(points, views, pictures, len(CLASSES[kind]))
-    lifted = replace(points, label=label, confidence=confidence, instance=None)
+        label, confidence = vote_labels(points, views, pictures, len(names))
+    meta = {key: value for key, value in points.meta.items() if key != "roles"} | {"classes": list(names)}
+    lifted = record_labels(replace(points, label=label, confidence=confidence, instance=None, blade=None, meta=meta))
     if output is not None:
+        check_outputs(output, inputs=[cloud, cameras, files], cloud=lifted)
         write_cloud(output, lifted)
     return lifted
 
 
-def _parse_classes(text: str, kind: str) -> dict[int | str, int]:
+def _parse_classes(text: str, classes: Sequence[str]) -> dict[int | str, int]:
     """Class picture codes by pixel value or by `#rrggbb`."""
-    if kind not in CLASSES:
-        raise InputError(f"kind must be one of {', '.join(CLASSES)}, not {kind!r}")
-    names = ("background", "unlabelled", *CLASSES[kind])
+    names = ("background", "unlabelled", *classes)
     codes: dict[int | str, int] = {}
     for pair in filter(None, re.split(r"[,;\s]+", re.sub(r"\s*[=:]\s*", "=", text.lower()))):
         match = re.fullmatch(r"(?:([0-9]{1,5})|(#[0-9a-f]{6}))=(\w+)", pair)
@@ -72,7 +73,7 @@ def _parse_classes(text: str, kind: str) -> dict[int | str, int]:
             raise InputError(f"--classes: {pair!r} is not VALUE=CLASS or #RRGGBB=CLASS, with one of {', '.join(names)}")
         if codes.setdefault(match[2] or int(match[1]), names.index(match[3])) != names.index(match[3]):
             raise InputError(f"--classes: {match[1] or match[2]} is given two classes")
-    return {0: _BACKGROUND, "#000000": _BACKGROUND, **codes}
+    return {0: BACKGROUND, "#000000": BACKGROUND, **codes}
 
 
 def _class_picture(path: Path, camera: Camera, codes: Mapping[int | str, int]) -> np.ndarray:
@@ -92,26 +93,3 @@ def _class_picture(path: Path, camera: Camera, codes: Mapping[int | str, int]) -
             raise InputError(f"{path}: its pixel value {key} has no class. Give it one with --classes")
         table[value] = codes[key]
     return table[packed]
-
-
-def _vote(
-    cloud: Cloud, cameras: Sequence[Camera], pictures: Sequence[np.ndarray], classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's class and its share of the votes."""
-    if not len(cloud):
-        raise InputError("the cloud has no points to label")
-    pitch = float(cloud.meta.get("voxel") or max(spacing(cloud.xyz), 1e-3))
-    seen = sample_views(cloud.xyz, cloud.normals, cameras, pictures, pitch)
-    ballots = seen.view_colours[..., 0] * seen.visible
-    votes = np.column_stack([np.count_nonzero(ballots == code, axis=1) for code in range(1, classes + 2)])
-    total = votes.sum(axis=1)
-    if np.count_nonzero(total) < 0.5 * np.count_nonzero(seen.visible.any(axis=1)) or not total.any():
-        raise InputError("most of the cloud falls on the annotations' background: is it this plant, in these cameras?")
-    # Annotators leave outlines unlabelled, and a thin stem is largely outline, so that vote counts for less.
-    winner = np.argmax(votes * np.array([0.4] + [1.0] * classes), axis=1)
-    confidence = np.take_along_axis(votes, winner[:, None], axis=1)[:, 0] / np.maximum(total, 1)
-    label = winner - 1
-    voted, hidden = np.flatnonzero(total), np.flatnonzero(total == 0)
-    nearest = search_tree(cloud.xyz[voted]).query(cloud.xyz[hidden], distance_upper_bound=4 * pitch)[1]
-    label[hidden] = np.append(label[voted], UNLABELLED)[nearest]
-    return label, confidence

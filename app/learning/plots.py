@@ -8,17 +8,13 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from phytoscan.core.formats.files import atomic_path
+from phytoscan.core.formats.figures import save_figure
 from phytoscan.core.formats.tables import write_table
 
 History = Sequence[Mapping[str, float]]
 
+_DPI = 100
 _LOSSES = {"loss": ("training", "C0"), "validation_loss": ("validation", "C2"), "test_loss": ("test", "C1")}
-
-
-def _save(figure: Figure, path: Path) -> None:
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=100)
 
 
 def _plain(text: str) -> str:
@@ -51,7 +47,7 @@ def write_curves(stem: Path, history: History) -> None:
     if validated:
         _draw(axes[1], [history], {"validation_iou": ("validation", "C2")})
         axes[1].set(ylabel="mean IoU on validation plants", ylim=(0, 1))
-    _save(figure, Path(f"{stem}.png"))
+    save_figure(figure, f"{stem}.png", dpi=_DPI)
 
 
 def plot_losses(path: Path, runs: Mapping[str, Sequence[History]]) -> None:
@@ -68,7 +64,7 @@ def plot_losses(path: Path, runs: Mapping[str, Sequence[History]]) -> None:
         axes.remove()
     panels[0].set_ylabel("loss")
     panels[0].legend()
-    _save(figure, path)
+    save_figure(figure, path, dpi=_DPI)
 
 
 def plot_bars(path: Path, series: Mapping[str, Mapping[str, float | None]], measure: str) -> None:
@@ -89,4 +85,4 @@ def plot_bars(path: Path, series: Mapping[str, Mapping[str, float | None]], meas
     axes.set_xticks(range(len(groups)), map(_plain, groups))
     axes.set(ylabel=measure, ylim=(0, 1))
     figure.legend(loc="outside right upper", fontsize=8)
-    _save(figure, path)
+    save_figure(figure, path, dpi=_DPI)

@@ -2,23 +2,27 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
-from phytoscan.app.learning.datasets import DatasetSource, read_dataset
+from phytoscan.app.learning.datasets import DatasetSource, dataset_files, read_dataset
 from phytoscan.app.pictures import Colouring, Viewpoint, draw_points, point_colours, side_by_side
-from phytoscan.core.cloud import CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import CROPS
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.images import write_image
+from phytoscan.core.formats.outputs import check_outputs
 from phytoscan.segmentation.augment.augmenter import Augmenter
-from phytoscan.segmentation.datasets.dataset import Dataset
+from phytoscan.segmentation.datasets.dataset import Example
 from phytoscan.segmentation.training.recipes import Augmentation
 
 log = logging.getLogger(__name__)
 
 _POINTS, _COLUMNS, _PANEL = 50_000, 5, (320, 420)
+_DONORS = 5  # Plants that lend their leaves. Finding the leaves of every plant would take long.
 _EACH: Mapping[str, dict[str, Any]] = {
     "online down-sampling": {"resample": True},
     "jitter": {"jitter": 0.01},
@@ -45,13 +49,16 @@ def preview_augmentations(
     by: str = "label",
     seed: int = 0,
 ) -> None:
-    """Draw one plant as it is, then nine samples under `settings`, or else one under each augmentation."""
+    """Draw a plant's tallest scan as it is, then nine samples under `settings`, or else one under each augmentation."""
+    check_outputs(output, inputs=dataset_files(dataset))
     data = read_dataset(dataset)
-    shown = next((example for example in data if plant in (None, example.plant)), None)
-    if shown is None:
+    own = [example for example in data if example.plant == (plant or data.examples[0].plant)]
+    if not own:
         raise InputError(f"the dataset has no plant {plant}")
+    shown = max(own, key=_height)
     others = [example for example in data if shown.is_related(example)]
-    few, rng = Dataset((shown, *others[:5]), data.classes), np.random.default_rng(seed)
+    others.sort(key=lambda other: abs(_height(other) - _height(shown)))
+    few, rng = replace(data, examples=(shown, *others[:_DONORS])), np.random.default_rng(seed)
 
     def augmenter(chosen: Augmentation) -> Augmenter:
         return Augmenter(few, chosen, min(_POINTS, len(shown.cloud)))
@@ -65,8 +72,12 @@ def preview_augmentations(
             samples[title] = augmenter(Augmentation(**changes)).draw(0, rng)
         except InputError as error:
             log.info("No picture of %s: %s", title, error)
-    kind = next((name for name, classes in CLASSES.items() if classes == data.classes), None)
+    kind = next((name for name, crop in CROPS.items() if crop.classes == data.classes), None)
     write_image(output, _sheet(samples, by, kind))
+
+
+def _height(example: Example) -> float:
+    return float(np.ptp(example.cloud.xyz[:, 2]))
 
 
 def _sheet(samples: Mapping[str, Cloud], by: str, kind: str | None) -> np.ndarray:

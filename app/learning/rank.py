@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from phytoscan.app.learning.segment import load_model, segment
+from phytoscan.app.learning.segment import load_model, model_files, segment
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import CLOUD_SUFFIXES
 from phytoscan.core.formats.files import PathLike, list_files
+from phytoscan.core.formats.outputs import check_outputs, table_with
 from phytoscan.core.formats.tables import write_table
 from phytoscan.segmentation.datasets.dataset import Example
 from phytoscan.segmentation.model import Model
@@ -38,22 +39,24 @@ def rank_clouds(
 
     Clouds that the model was trained on are left out, and so is any file in a folder that is no usable cloud.
     """
-    model, sources = load_model(model), [Path(cloud) for cloud in clouds]
+    sources = [Path(cloud) for cloud in clouds]
+    files = [path for source in sources for path in (_clouds_in(source) if source.is_dir() else [source])]
+    check_outputs(output, inputs=[files, model_files(model)])
+    model = load_model(model)
     seen, found = set(model.record.get("data", {}).get("seen", ())), []
-    for source in sources:
-        for path in list_files(source, CLOUD_SUFFIXES) if source.is_dir() else [source]:
-            try:
-                cloud = segment(path, model, units=units, up=up)
-            except InputError as error:
-                if path == source:
-                    raise
-                log.warning("Left out %s", error)
-                continue
-            plant = str(cloud.meta.get("plant") or path.stem)
-            if Example(path.name, cloud, plant).fingerprint in seen:
-                log.info("Left out %s: the model was trained on it", path)
-            else:
-                found.append((str(path), plant, measure_doubt(cloud, len(model.classes))))
+    for path in files:
+        try:
+            cloud = segment(path, model, units=units, up=up, leaves=False)
+        except InputError as error:
+            if path in sources:
+                raise
+            log.warning("Left out %s", error)
+            continue
+        plant = str(cloud.meta.get("plant") or path.stem)
+        if Example(path.name, cloud, plant).fingerprint in seen:
+            log.info("Left out %s: the model was trained on it", path)
+        else:
+            found.append((str(path), plant, measure_doubt(cloud, len(model.classes))))
     if not found:
         raise InputError(f"{', '.join(map(str, sources))}: no usable cloud there is new to the model")
     paths, plants, doubts = zip(*found, strict=True)
@@ -64,3 +67,8 @@ def rank_clouds(
     if output is not None:
         write_table(output, RankedCloud._fields, rows)
     return rows
+
+
+def _clouds_in(folder: Path) -> list[Path]:
+    """The folder's clouds, without any earlier ranking that was written beside them."""
+    return [path for path in list_files(folder, CLOUD_SUFFIXES) if not table_with(*RankedCloud._fields)(path)]

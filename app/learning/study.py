@@ -15,22 +15,34 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from phytoscan.app.learning.dataset_file import DatasetFile, describe_dataset
 from phytoscan.app.learning.datasets import read_dataset
-from phytoscan.app.learning.study_results import Condition, Outcome, Study, best_settings, write_study
-from phytoscan.app.learning.train import choose_recipe, train_resumably
+from phytoscan.app.learning.study_results import (
+    Condition,
+    Outcome,
+    Study,
+    best_settings,
+    check_study_folder,
+    write_study,
+)
+from phytoscan.app.learning.train import beside_file, choose_recipe, train_resumably
 from phytoscan.app.workers import WorkerLostError, Workers
-from phytoscan.core.cloud import CLASSES
 from phytoscan.core.errors import InputError, PhytoscanError, naming
 from phytoscan.core.formats.files import PathLike, json_text, read_json, write_json
 from phytoscan.core.settings import Settings, read_toml, validate
+from phytoscan.core.threads import import_torch
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.scoring.evaluation import score_model, seen_plants
+from phytoscan.segmentation.scoring.organs import ORGAN_MEASURES, ORGANS
 from phytoscan.segmentation.scoring.scores import MEASURES
-from phytoscan.segmentation.training.recipes import DEFAULT_PRESET, PRESETS, Recipe, merged
+from phytoscan.segmentation.training.recipes import DEFAULT_PRESET, Recipe, merged
 
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 10_000
+
+# Part of every run's name. Raise it when the same recipe comes to mean something else, so that old runs are not reused.
+_RUN_VERSION = 2
+_ORGAN_SCORES = {f"{organ}_{measure}": array for organ, array in ORGANS.items() for measure in ORGAN_MEASURES}
 
 
 class Method(Settings):
@@ -76,6 +88,7 @@ class _Job:
     def result(self) -> Path:
         """Named for all that decides the run, so that an edited study or dataset never reuses a stale one."""
         split = self.plan.model_dump(include={"folds", "test", "validation", "test_on", "score_points"})
+        split |= {"version": _RUN_VERSION, "organs": self.plan.score in _ORGAN_SCORES}
         start = self.start and zlib.crc32(b"".join(array.tobytes() for _, array in sorted(self.start.weights.items())))
         text = json.dumps([self.stamp, split, self.recipe.model_dump(), start, self.fold], sort_keys=True)
         return self.folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
@@ -95,12 +108,14 @@ def study(
 
     `dataset` replaces the file's, and `changes` override its keys. `scheduler` and `jobs` are those of `Workers`.
     """
-    plan, home = validate(StudyFile, merged(read_toml(file), changes or {}), file), Path(file).parent
+    import_torch()
+    check_study_folder(Path(output))
+    plan = validate(StudyFile, merged(read_toml(file), changes or {}), file)
     if not (dataset or plan.dataset):
         raise InputError(f"{file}: it names no dataset. Give one with --dataset")
-    source = describe_dataset(dataset or home / plan.dataset, plan.data)
+    source = describe_dataset(dataset or Path(file).parent / plan.dataset, plan.data)
     with naming(file):
-        conditions = [condition for method in plan.method for condition in _conditions(method, plan, home)]
+        conditions = [condition for method in plan.method for condition in _conditions(method, plan, file)]
         starts = [condition.start for condition in conditions if condition.start]
         expected = starts[0].classes if starts else ()
     reading = (source.model_dump_json(exclude_defaults=True), expected, secrets.token_hex())
@@ -110,20 +125,21 @@ def study(
     first = _Job(reading, _stamp(data), plan, conditions[0].recipe, None, 0, device, Path(output).absolute() / "runs")
     with Workers(scheduler, jobs) as workers:
         outcomes = _run_all(conditions, first, workers)
-        outcomes += _run_all(_combinations(outcomes, plan, home), first, workers)
+        outcomes += _run_all(_combinations(outcomes, plan, file), first, workers)
     _load.cache_clear()
     result = Study(outcomes, plan.score, plan.test_on == "held-out")
     write_study(Path(output), result)
     return result
 
 
-def _condition(name: str, setting: str, model: str, changes: dict[str, Any], plan: StudyFile, home: Path) -> Condition:
-    model = model or plan.model
-    recipe, start = choose_recipe(model if model in PRESETS or model in CLASSES else home / model, plan.recipe, changes)
+def _condition(
+    name: str, setting: str, model: str, changes: dict[str, Any], plan: StudyFile, file: PathLike
+) -> Condition:
+    recipe, start = choose_recipe(beside_file(model or plan.model, file), plan.recipe, changes)
     return Condition(name, setting, changes, recipe, start)
 
 
-def _conditions(method: Method, plan: StudyFile, home: Path) -> list[Condition]:
+def _conditions(method: Method, plan: StudyFile, file: PathLike) -> list[Condition]:
     if bool(method.vary) != bool(method.values):
         raise InputError(f"method {method.name}: vary and values go together")
     conditions = []
@@ -134,11 +150,11 @@ def _conditions(method: Method, plan: StudyFile, home: Path) -> list[Condition]:
         setting = "" if value is None else value if isinstance(value, str) else json.dumps(value)
         with naming(f"method {method.name}"):
             changes = method.set if value is None else merged(method.set, change)
-            conditions.append(_condition(method.name, setting, method.model, changes, plan, home))
+            conditions.append(_condition(method.name, setting, method.model, changes, plan, file))
     return conditions
 
 
-def _combinations(outcomes: Sequence[Outcome], plan: StudyFile, home: Path) -> list[Condition]:
+def _combinations(outcomes: Sequence[Outcome], plan: StudyFile, file: PathLike) -> list[Condition]:
     """For each size in `combine`, that many of the best augmentations together, ranked on validation plants."""
     augmenting = [
         outcome for outcome in best_settings(outcomes, plan.score) if set(outcome.condition.changes) == {"augment"}
@@ -150,7 +166,7 @@ def _combinations(outcomes: Sequence[Outcome], plan: StudyFile, home: Path) -> l
         for outcome in reversed(ranked[:size]):
             changes = merged(changes, outcome.condition.changes)
         setting = " + ".join(outcome.condition.method for outcome in ranked[:size])
-        conditions.append(_condition("combination", setting, "", changes, plan, home))
+        conditions.append(_condition("combination", setting, "", changes, plan, file))
     return conditions
 
 
@@ -160,6 +176,7 @@ def _check(plan: StudyFile, conditions: Sequence[Condition], data: Dataset) -> N
     from phytoscan.segmentation.training.loop import split_for_training
 
     known = [f"{name}_{key}" for name in data.classes for key in MEASURES] + ["accuracy", "mean_f1", "mean_iou"]
+    known += [name for name, array in _ORGAN_SCORES.items() if any(array in item.cloud.arrays() for item in data)]
     if plan.score not in known:
         raise InputError(f"score must be one of {', '.join(known)}")
     if len({method.name for method in plan.method}) < len(plan.method):
@@ -190,7 +207,7 @@ def _stamp(data: Dataset) -> str:
         (item.plant, item.cultivar, item.split, [zlib.crc32(array.data) for array in item.cloud.arrays().values()])
         for item in data
     ]
-    return hashlib.sha256(json_text([data.classes, facts]).encode()).hexdigest()
+    return hashlib.sha256(json_text([data.classes, data.roles, facts]).encode()).hexdigest()
 
 
 def _split(data: Dataset, plan: StudyFile, fold: int) -> tuple[Dataset, Dataset]:
@@ -211,12 +228,12 @@ def _run(job: _Job) -> dict[str, Any]:
     checkpoint = job.result.with_suffix(".checkpoint")
     model = train_resumably(training, job.recipe, checkpoint, job.start, device=job.device, watch=test)
     validation = training.divide(model.record["data"]["validation_plants"])[1]
-    points = job.plan.score_points
+    points, organs = job.plan.score_points, job.plan.score in _ORGAN_SCORES
     return {
         "seed": job.recipe.seed,
         "fold": job.fold,
-        "test": score_model(model, test, points).to_dict(),
-        "validation": score_model(model, validation, points, ranks=False).to_dict() if validation else None,
+        "test": score_model(model, test, points, organs=organs).to_dict(),
+        "validation": score_model(model, validation, points, False, organs).to_dict() if validation else None,
         "record": model.record,
     }
 

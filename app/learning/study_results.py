@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from phytoscan.core.formats.outputs import check_outputs, is_our_figure, table_with
 from phytoscan.core.formats.tables import write_table
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.scoring.evaluation import Evaluation, pooled
+from phytoscan.segmentation.scoring.evaluation import LEAST_PLANTS_FOR_INTERVALS, Evaluation, pooled
+from phytoscan.segmentation.scoring.scores import interval, resamplings
 from phytoscan.segmentation.training.recipes import Recipe
+
+_LONGEST_TITLE = 40  # Letters that fit above a panel.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,29 @@ class Outcome:
         """The mean over runs of a value of the last epoch, such as `loss`."""
         return _mean([run["record"]["history"][-1].get(key) for run in self.runs])
 
+    def least(self, key: str) -> float | None:
+        """The mean over runs of a value's lowest. A test loss that ends well above its lowest shows overfitting."""
+        histories = (run["record"]["history"] for run in self.runs)
+        return _mean([min((row[key] for row in history if key in row), default=None) for history in histories])
+
+    def gain(self, baseline: "Outcome", score: str) -> list[float | None]:
+        """The test score less the baseline's, and the ends of its 95% interval.
+
+        Both are scored on the same resamplings of the plants, and each on its own resamplings of its seeds.
+        """
+        ours, theirs = self.test(score), baseline.test(score)
+        if self is baseline or ours is None or theirs is None:
+            return [None] * 3
+        plants = len(self.evaluations()[0].by_plant)
+        if plants < LEAST_PLANTS_FOR_INTERVALS:
+            return [ours - theirs, None, None]
+
+        def drawn(outcome: Outcome, seed: int) -> np.ndarray:
+            by_seed = np.column_stack([one.resampled(resamplings(plants))[score] for one in outcome.evaluations()])
+            return np.average(by_seed, axis=1, weights=resamplings(by_seed.shape[1], seed))
+
+        return [ours - theirs, *interval(drawn(self, 1) - drawn(baseline, 2)).tolist()]
+
 
 def best_settings(outcomes: Sequence[Outcome], score: str) -> list[Outcome]:
     """For each method, the setting that scores best on the validation plants."""
@@ -72,12 +99,15 @@ class Study:
     held_out: bool
 
     def table(self) -> list[list[Any]]:
-        """A header, a row for each condition, and one for the majority class. Scores are on the test plants."""
+        """A header, a row for each condition, and one for the majority class.
+
+        Scores are on the test plants, and gains are over the first condition.
+        """
         overall, score = [key for key in ("mean_f1", "mean_iou", "accuracy") if key != self.score], self.score
         rows: list[list[Any]] = [
             ["method", "setting", "chosen", "validation", score, "seed_sd", "low", "high", *overall]
         ]
-        rows[0] += ["training_loss", "test_loss", "steps"]
+        rows[0] += ["training_loss", "test_loss", "steps", "least_test_loss", "gain", "gain_low", "gain_high"]
         chosen = best_settings(self.outcomes, score)
         for outcome in self.outcomes:
             condition, seeds = outcome.condition, outcome.evaluations()
@@ -85,18 +115,27 @@ class Study:
             row = [condition.method, condition.setting, "*" * (outcome in chosen), outcome.validation(score)]
             row += [outcome.test(score), spread, *(pooled(seeds).intervals().get(score) or [None, None])]
             row += [*map(outcome.test, overall), outcome.final("loss"), outcome.final("test_loss")]
-            rows.append([*row, min(run["record"]["steps"] for run in outcome.runs)])
+            row += [min(run["record"]["steps"] for run in outcome.runs), outcome.least("test_loss")]
+            rows.append([*row, *outcome.gain(self.outcomes[0], score)])
         majority = self.outcomes[0].evaluations()[0].majority()
-        rows.append(
-            ["majority class", "", "", None, majority[score], *[None] * 3, *map(majority.get, overall), *[None] * 3]
-        )
-        return rows
+        return [*rows, ["majority class", "", "", *map(majority.get, rows[0][3:])]]
+
+
+def check_study_folder(folder: Path) -> None:
+    """Refuse a folder in which `write_study` would replace somebody's files."""
+    side = {folder / f"{name}.png": is_our_figure for name in ("losses", "classes", "ranks")}
+    tables = {
+        "table.csv": table_with("method", "setting", "chosen"),
+        "runs.csv": table_with("method", "setting", "seed"),
+    }
+    check_outputs(side=side | {folder / name: test for name, test in tables.items()}, folders=[folder, folder / "runs"])
 
 
 def write_study(folder: Path, study: Study) -> None:
     """table.csv, runs.csv, and for each method's chosen setting losses.png, classes.png and ranks.png."""
     from phytoscan.app.learning.plots import plot_bars, plot_losses
 
+    check_study_folder(folder)
     header, *rows = study.table()
     write_table(folder / "table.csv", header, rows)
     runs = [
@@ -107,9 +146,9 @@ def write_study(folder: Path, study: Study) -> None:
         for outcome in study.outcomes
         for run in outcome.runs
     ]
-    write_table(folder / "runs.csv", list(runs[0]), [list(run.values()) for run in runs])
+    write_table(folder / "runs.csv", list(runs[0]), [list(map(run.get, runs[0])) for run in runs])
     chosen = {
-        outcome.condition.title if len(outcome.condition.title) < 40 else outcome.condition.method: outcome
+        outcome.condition.title if len(outcome.condition.title) < _LONGEST_TITLE else outcome.condition.method: outcome
         for outcome in best_settings(study.outcomes, study.score)
     }
     plot_losses(
@@ -119,8 +158,13 @@ def write_study(folder: Path, study: Study) -> None:
     by_class = {name: {key: total.scores()[f"{key}_f1"] for key in total.classes} for name, total in totals.items()}
     plot_bars(folder / "classes.png", by_class, "F1")
     by_rank = {
-        name: {str(rank or "stem"): total.scores(total.by_rank[rank])["stemwork_f1"] for rank in sorted(total.by_rank)}
+        name: {
+            str(rank or "stem"): total.scores(matrix)["stemwork_f1"] for rank, matrix in sorted(total.by_rank.items())
+        }
         for name, total in totals.items()
+        if "stemwork" in total.classes
     }
     if any(by_rank.values()):
         plot_bars(folder / "ranks.png", by_rank, "stemwork F1 by leaf rank")
+    else:
+        (folder / "ranks.png").unlink(missing_ok=True)  # An earlier study's.

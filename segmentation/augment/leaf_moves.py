@@ -1,26 +1,39 @@
 """The local augmentations of Xin et al. 2023. They only compose transforms: no point is touched until it is drawn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.geometry import rigid, rotation_about
+from phytoscan.segmentation.augment.global_moves import UP
 from phytoscan.segmentation.training.recipes import Augmentation
 
-UP = np.array([0.0, 0.0, 1.0])
+# The paper's plants are a week apart at most. Beyond this ratio of heights, leaves of one rank differ in shape too.
+MAX_HEIGHT_RATIO = 2.0
+# The most that crossover makes a leaf longer or shorter, so that a bud never stands in for a grown leaf.
+MAX_REACH_RATIO = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """Some `rows` of a cloud, and where they are now. A leaf also has its present `base` and `axis`."""
+    """Some `rows` of a cloud, and where they are now.
+
+    A leaf also has its present `base` (3,), its `axis` (3,), and its `reach` from the base in mm.
+    """
 
     cloud: Cloud
     rows: np.ndarray
-    placed_from_cloud: np.ndarray
-    base: np.ndarray
-    axis: np.ndarray
+    placed_from_cloud: np.ndarray = field(default_factory=lambda: np.eye(4))
+    base: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    axis: np.ndarray = field(default_factory=UP.copy)
+    reach: float = 0.0
+
+    @property
+    def rotation(self) -> np.ndarray:
+        """(3, 3): `placed_from_cloud` without its scaling."""
+        return self.placed_from_cloud[:3, :3] / np.linalg.norm(self.placed_from_cloud[:3, 0])
 
     @property
     def azimuth(self) -> float:
@@ -35,17 +48,39 @@ class Part:
         turn = rigid(rotation, self.base - rotation @ self.base)
         return replace(self, placed_from_cloud=turn @ self.placed_from_cloud, axis=rotation @ self.axis)
 
+    def scaled(self, factor: float) -> "Part":
+        """The leaf enlarged about its base."""
+        scaling = rigid(factor * np.eye(3), (1 - factor) * self.base)
+        return replace(self, placed_from_cloud=scaling @ self.placed_from_cloud, reach=factor * self.reach)
 
-Shoot = Sequence[Part]  # The leaves of one plant, lowest first.
+    def thinned(self, share: float, rng: np.random.Generator) -> "Part":
+        return self if share >= 1 else replace(self, rows=self.rows[rng.random(len(self.rows)) < share])
+
+
+@dataclass(frozen=True, eq=False)
+class Shoot:
+    """The `leaves` of one plant, lowest first. Its `height` and the `spacing` of its points are in mm."""
+
+    leaves: Sequence[Part]
+    height: float
+    spacing: float = 0.0
+
+    def is_like(self, other: "Shoot") -> bool:
+        """Whether the two are near enough in size to exchange leaves."""
+        return _within(self.height, other.height, MAX_HEIGHT_RATIO)
+
+
+def _within(first: float, second: float, ratio: float) -> bool:
+    return first <= ratio * second and second <= ratio * first
 
 
 def move_leaves(
-    leaves: Shoot, others: Sequence[Shoot], height: float, settings: Augmentation, rng: np.random.Generator
-) -> Shoot:
+    shoot: Shoot, others: Sequence[Shoot], settings: Augmentation, rng: np.random.Generator
+) -> Sequence[Part]:
     """A plant's leaves after every leaf augmentation. `others` are the other training plants of its cultivar."""
-    relatives = [leaves, *others]
+    leaves, height, relatives = shoot.leaves, shoot.height, [plant.leaves for plant in (shoot, *others)]
     if settings.crossover:
-        leaves = _cross_over(leaves, others, settings.crossover, rng)
+        leaves = _cross_over(shoot, [other for other in others if shoot.is_like(other)], settings.crossover, rng)
     if settings.internodes and len(leaves) > 1:
         leaves = _space(leaves, _draw_internodes(len(leaves) - 1, settings.internodes, relatives, rng))
     if settings.phyllotaxis and len(leaves) > 1:
@@ -61,19 +96,33 @@ def move_leaves(
     return leaves
 
 
-def _cross_over(leaves: Shoot, others: Sequence[Shoot], count: int, rng: np.random.Generator) -> Shoot:
-    """Replace `count` leaves, each by another plant's leaf of that rank, at the old one's base and azimuth."""
-    crossed = list(leaves)
-    shared = min(len(leaves), max(map(len, others), default=0))
-    for rank in rng.permutation(shared)[:count]:
-        donors = [shoot[rank] for shoot in others if len(shoot) > rank]
-        old, new = leaves[rank], donors[rng.integers(len(donors))]
-        crossed[rank] = new.turned(UP, old.azimuth - new.azimuth).moved_to(old.base)
+def _cross_over(shoot: Shoot, others: Sequence[Shoot], count: int, rng: np.random.Generator) -> list[Part]:
+    """Replace up to `count` leaves, each by another plant's leaf of that rank, at the old one's base and azimuth.
+
+    The paper scales every plant to a height of 1, so a leaf keeps its size relative to its plant.
+    """
+    crossed, replaced = list(shoot.leaves), 0
+    for rank in rng.permutation(len(crossed)):
+        old = shoot.leaves[rank]
+        donors = [
+            other
+            for other in others
+            if rank < len(other.leaves)
+            and _within(other.leaves[rank].reach / other.height, old.reach / shoot.height, MAX_REACH_RATIO)
+        ]
+        if donors and replaced < count:
+            donor = donors[rng.integers(len(donors))]
+            factor = shoot.height / donor.height
+            # A leaf with denser points than its new plant would stand out, and take more than its share of a sample.
+            density = (factor * donor.spacing / shoot.spacing) ** 2 if donor.spacing and shoot.spacing else 1
+            new = donor.leaves[rank].scaled(factor).thinned(density, rng)
+            crossed[rank] = new.turned(UP, old.azimuth - new.azimuth).moved_to(old.base)
+            replaced += 1
     return crossed
 
 
 def _draw_internodes(
-    count: int, statistics: str | tuple[float, float], relatives: Sequence[Shoot], rng: np.random.Generator
+    count: int, statistics: str | tuple[float, float], relatives: Sequence[Sequence[Part]], rng: np.random.Generator
 ) -> np.ndarray:
     if not isinstance(statistics, str):
         return np.abs(rng.normal(*statistics, count))
@@ -84,11 +133,12 @@ def _draw_internodes(
         for rank in range(count)
     ]
     drawn = np.array([rng.choice(lengths) for lengths in measured])
-    return drawn * sum(lengths[0] for lengths in measured) / max(drawn.sum(), 1e-9)
+    own_span = sum(lengths[0] for lengths in measured)  # The plant itself is the first of its relatives.
+    return drawn * own_span / max(drawn.sum(), 1e-9)
 
 
 def _draw_angles(
-    count: int, statistics: str | tuple[float, float], relatives: Sequence[Shoot], rng: np.random.Generator
+    count: int, statistics: str | tuple[float, float], relatives: Sequence[Sequence[Part]], rng: np.random.Generator
 ) -> np.ndarray:
     if not isinstance(statistics, str):
         return rng.normal(*statistics, count)
@@ -97,7 +147,7 @@ def _draw_angles(
     return rng.choice(np.diff([leaf.azimuth for leaf in shoots[rng.integers(len(shoots))]]), count)
 
 
-def _space(leaves: Shoot, internodes: np.ndarray) -> Shoot:
+def _space(leaves: Sequence[Part], internodes: np.ndarray) -> list[Part]:
     """Slide the leaves along the stem to these spacings, shortened alike if the last would pass the old top leaf."""
     bases = np.array(sorted((leaf.base for leaf in leaves), key=lambda base: base[2]))
     rises = np.concatenate([[0], np.cumsum(internodes)])

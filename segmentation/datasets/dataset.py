@@ -2,8 +2,8 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,10 +51,14 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Examples whose labels index `classes`. Every way to divide it goes by plant."""
+    """Examples whose labels index `classes`. Every way to divide it goes by plant.
+
+    `roles` says which of a user's own classes are stem, leaf and so on, as `roles.standard_labels` takes them.
+    """
 
     examples: tuple[Example, ...]
     classes: tuple[str, ...]
+    roles: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_clouds(cls, clouds: Sequence[Cloud], classes: Sequence[str]) -> "Dataset":

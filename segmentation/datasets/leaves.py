@@ -1,16 +1,26 @@
-"""The leaves of a labelled tomato, for the leaf augmentations and for scores by rank."""
+"""The leaves of a labelled shoot, for `segment`, the leaf augmentations and the scores."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from phytoscan.core.cloud import Cloud
-from phytoscan.core.crops import SHOOT_CLASSES
+from phytoscan.core.cloud import UNLABELLED, Cloud
+from phytoscan.core.crops import SHOOT, SOIL, STEMWORK, STICK
 from phytoscan.core.errors import InputError, naming
+from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.sampling import principal_axes, search_tree, span
 from phytoscan.segmentation.datasets.dataset import Example
+from phytoscan.segmentation.datasets.roles import anatomy_for, relabelled, standard_labels, with_standard_classes
 
-STEMWORK = SHOOT_CLASSES.index("stemwork")
+# A labelled leaf's base is the mean of its points that are nearest to the stem, within the first of these, and lowest,
+# within the second. Both are shares of the plant's span: 2 mm and 10 mm on a tomato of 600 mm.
+_TOUCHING, _LOWEST = 1 / 300, 1 / 60
+_LEAST_STALK_POINTS = 3  # A leaf with fewer points of stemwork starts at its blade.
+# A stalk that ends within this share of its leaf's reach is too short or upright to show which way the leaf points.
+_SHORT_STALK = 0.5
+_REACH_QUANTILE = 0.98  # Leaves out a leaf's stray points.
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +29,14 @@ class Leaves:
 
     - `rank` (N,): each point's leaf, from 1; 0 for points of no leaf.
     - `base` (L, 3): where each leaves the stem, in mm.
-    - `axis` (L, 3): the principal axis of its stemwork, unit and outward.
+    - `axis` (L, 3): unit and outward: the principal axis of its stemwork, or the way to its middle if that is short.
+    - `reach` (L,): the straight distance from its base to its far end, in mm.
     """
 
     rank: np.ndarray
     base: np.ndarray
     axis: np.ndarray
+    reach: np.ndarray
 
     def __len__(self) -> int:
         return len(self.base)
@@ -38,51 +50,78 @@ class Leaves:
 _found: WeakKeyDictionary[Cloud, Leaves] = WeakKeyDictionary()
 
 
-def find_leaves(example: Example, classes: tuple[str, ...]) -> Leaves:
-    """Leaves from the cloud's own instance labels if it has them, and else from the cylinder model of its stemwork."""
-    if classes != SHOOT_CLASSES:
-        raise InputError(f"leaves can only be found with the tomato classes, not with {', '.join(classes)}")
+def find_leaves(example: Example, classes: tuple[str, ...], roles: Mapping[str, str] | None = None) -> Leaves:
+    """Leaves from the cloud's own leaf numbers if it has them, and else from its classes and any blade numbers."""
+    anatomy, standard = standard_labels(classes, roles or {})
+    if not anatomy.has_leaves:
+        raise InputError(f"a plant with the classes {', '.join(classes)} has no leaves")
     cloud = example.cloud
     if cloud not in _found:
         with naming(example.name):
+            label = relabelled(example.label, standard)
             if cloud.instance is not None and (cloud.instance > 0).any():
-                _found[cloud] = _from_instances(cloud.xyz, example.label, cloud.instance)
+                rank, base = _from_instances(cloud.xyz, label, cloud.instance)
             else:
-                _found[cloud] = _from_cylinders(cloud.xyz, example.label)
+                rank, base = _from_organs(cloud.xyz, label, cloud.blade)
+        _found[cloud] = Leaves(rank, base, *_axes_and_reaches(cloud.xyz, label, rank, base))
     return _found[cloud]
 
 
-def _from_cylinders(xyz: np.ndarray, label: np.ndarray) -> Leaves:
+def with_leaf_numbers(labelled: Cloud, roles: Mapping[str, str]) -> Cloud:
+    """A cloud that a model has labelled, with each point's leaf rank as `instance`, and with `blade` if it had none.
+
+    Its labels stay as they are. Ranks are -1, unknown, if its classes and their `roles` are not a shoot's.
+    """
+    if anatomy_for(labelled.meta["classes"], roles) != SHOOT:
+        return replace(labelled, instance=np.full(len(labelled), UNLABELLED))
+    from phytoscan.traits.measurement import number_leaves
+
+    numbered = number_leaves(with_standard_classes(replace(labelled, meta=labelled.meta | {"roles": roles})))
+    return replace(labelled, instance=numbered.instance, blade=numbered.blade)
+
+
+def _axes_and_reaches(
+    xyz: np.ndarray, label: np.ndarray, rank: np.ndarray, bases: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    axes, reaches = np.tile([0.0, 0.0, 1.0], (len(bases), 1)), np.zeros(len(bases))
+    for leaf in np.unique(rank[rank > 0]) - 1:
+        rows = np.flatnonzero(rank == leaf + 1)
+        offsets, on_stalk = xyz[rows] - bases[leaf], label[rows] == STEMWORK
+        distances = np.linalg.norm(offsets, axis=1)
+        reaches[leaf] = np.quantile(distances, _REACH_QUANTILE)
+        if on_stalk.sum() >= _LEAST_STALK_POINTS and distances[on_stalk].max() > _SHORT_STALK * reaches[leaf]:
+            middle, _, (widest, *_) = principal_axes(offsets[on_stalk])
+            axes[leaf] = widest if widest @ middle >= 0 else -widest
+        elif offsets.mean(axis=0).any():
+            axes[leaf] = unit(offsets.mean(axis=0))
+    return axes, reaches
+
+
+def _from_organs(xyz: np.ndarray, label: np.ndarray, blade: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """The leaves that `traits` would measure."""
     from phytoscan.traits.shoots.organs import find_architecture
 
     plant = find_architecture(xyz, label)
-    base, axis = (np.reshape([getattr(leaf, name) for leaf in plant.leaves], (-1, 3)) for name in ("base", "axis"))
-    return Leaves(np.maximum(plant.instance, 0), base, axis)
+    return np.maximum(plant.instance, 0), np.reshape([leaf.base for leaf in plant.leaves], (-1, 3))
 
 
-def _from_instances(xyz: np.ndarray, label: np.ndarray, instance: np.ndarray) -> Leaves:
+def _from_instances(xyz: np.ndarray, label: np.ndarray, instance: np.ndarray) -> tuple[np.ndarray, ...]:
     """A labelled leaf starts where it comes nearest to the main stem. Its number need not be its rank."""
-    from phytoscan.segmentation.networks.papers.neighbours import nearest
-
-    instance = np.where((label >= 0) & (label < STEMWORK), 0, instance)  # Soil and stick, whatever their numbers.
+    instance = np.where((label == SOIL) | (label == STICK), 0, np.maximum(instance, 0))
     stem = xyz[(label == STEMWORK) & (instance == 0)]
     if len(stem) == 0:
         raise InputError("no main stem: every stemwork point has a leaf number")
-    stem = stem[:: len(stem) // 4096 + 1]
-    numbers, number = np.unique(np.maximum(instance, 0), return_inverse=True)
-    bases, axes = [], []
+    tree, size = search_tree(stem), span(xyz)
+    numbers, number = np.unique(instance, return_inverse=True)
+    bases = []
     for leaf in range(1, len(numbers)):
         rows = np.flatnonzero(number == leaf)
-        stemwork = rows[label[rows] == STEMWORK]
-        points = xyz[stemwork if len(stemwork) >= 3 else rows].astype(float)
-        gaps = np.sqrt(nearest(stem, points, 1)[1][:, 0])
+        stalk = rows[label[rows] == STEMWORK]
+        points = xyz[stalk if len(stalk) >= _LEAST_STALK_POINTS else rows].astype(float)
+        gaps = tree.query(points)[0]
         # A leaf may brush the stem further up, so of the points that touch it the lowest are taken.
-        touching = points[gaps <= gaps.min() + 2]
-        base = touching[touching[:, 2] <= touching[:, 2].min() + 10].mean(axis=0)
-        centred = points - points.mean(axis=0)
-        axis = np.linalg.eigh(centred.T @ centred)[1][:, 2]
-        bases.append(base)
-        axes.append(axis if axis @ (points.mean(axis=0) - base) >= 0 else -axis)
+        touching = points[gaps <= gaps.min() + _TOUCHING * size]
+        bases.append(touching[touching[:, 2] <= touching[:, 2].min() + _LOWEST * size].mean(axis=0))
     order = np.argsort([base[2] for base in bases])
     ranks = np.concatenate([[0], np.argsort(order) + 1]).astype(np.int32)
-    return Leaves(ranks[number], np.reshape(bases, (-1, 3))[order], np.reshape(axes, (-1, 3))[order])
+    return ranks[number], np.reshape(bases, (-1, 3))[order]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 MEASURES = ("precision", "recall", "f1", "iou")
+RESAMPLINGS = 2000  # Fixes the ends of a 95% interval to a few percent of its width.
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -18,10 +19,11 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> 
 def scores(confusion: np.ndarray) -> dict[str, np.ndarray]:
     """For (..., C, C) counts: each of `MEASURES` by class (..., C); `accuracy`, `mean_f1`, `mean_iou`, `micro_iou`.
 
-    A score with nothing to divide by is NaN. Means leave out the classes that have no true points.
+    A score with nothing to divide by is NaN. Means leave out the classes that have no true points. One more
+    column may count the points that were given no class.
     """
     hits = np.diagonal(confusion, axis1=-2, axis2=-1)
-    true, predicted = confusion.sum(axis=-1), confusion.sum(axis=-2)
+    true, predicted = confusion.sum(axis=-1), confusion.sum(axis=-2)[..., : hits.shape[-1]]
     present = true > 0
     with np.errstate(divide="ignore", invalid="ignore"):
         f1, iou = 2 * hits / (true + predicted), hits / (true + predicted - hits)
@@ -34,7 +36,7 @@ def scores(confusion: np.ndarray) -> dict[str, np.ndarray]:
             "accuracy": accuracy,
             "mean_f1": f1.sum(axis=-1, where=present) / present.sum(axis=-1),
             "mean_iou": iou.sum(axis=-1, where=present) / present.sum(axis=-1),
-            "micro_iou": accuracy / (2 - accuracy),
+            "micro_iou": hits.sum(axis=-1) / (true + predicted - hits).sum(axis=-1),
         }
 
 
@@ -44,24 +46,23 @@ def majority_confusion(confusion: np.ndarray) -> np.ndarray:
     return np.outer(true, np.arange(len(true)) == true.argmax())
 
 
-def intervals(by_plant: np.ndarray, draws: int = 2000) -> dict[str, np.ndarray]:
-    """95% intervals (2, ...) of the pooled `scores`, by resampling the plants of (P, C, C) counts."""
-    plants = len(by_plant)
-    times = np.random.default_rng(0).multinomial(plants, np.full(plants, 1 / plants), draws)
-    drawn = scores(np.tensordot(times, by_plant, 1))
-    # A class that nobody has is NaN in every draw, which nanpercentile would warn about.
-    return {
-        name: np.where(
-            np.isnan(values).all(axis=0),
-            np.nan,
-            np.nanpercentile(np.where(np.isnan(values).all(axis=0), 0, values), [2.5, 97.5], axis=0),
-        )
-        for name, values in drawn.items()
-    }
+def resamplings(count: int, seed: int = 0) -> np.ndarray:
+    """(RESAMPLINGS, count): how often each of `count` plants or runs is picked, in draws with replacement."""
+    return np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), RESAMPLINGS)
 
 
-def named_scores(values: dict[str, np.ndarray], classes: Sequence[str]) -> dict[str, Any]:
-    """`scores` or `intervals` as flat plain data, with keys such as `stem_iou` and `accuracy`. NaN becomes None."""
+def interval(values: np.ndarray) -> np.ndarray:
+    """(2,) the middle 95% of a score's values (D,) in resamplings. NaN if it is NaN in all, as for an absent class."""
+    known = values[~np.isnan(values)]
+    return np.percentile(known, [2.5, 97.5]) if len(known) else np.full(2, np.nan)
+
+
+def named_scores(values: dict[str, np.ndarray], classes: Sequence[str]) -> dict[str, np.ndarray]:
+    """`scores` with a key for each class and measure, such as `stem_iou`, beside those such as `accuracy`."""
     flat = {f"{name}_{key}": values[key][..., index] for index, name in enumerate(classes) for key in MEASURES}
-    flat |= {key: value for key, value in values.items() if key not in MEASURES}
-    return {key: None if np.isnan(value).any() else np.round(value, 5).tolist() for key, value in flat.items()}
+    return flat | {key: value for key, value in values.items() if key not in MEASURES}
+
+
+def plain(values: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Scores as rounded numbers or lists of them. NaN becomes None."""
+    return {key: None if np.isnan(value).any() else np.round(value, 5).tolist() for key, value in values.items()}

@@ -35,6 +35,7 @@ def toy_plant(seed, leaves=4, points=100, views=15):
         colours,
         label=label,
         instance=instance,
+        blade=np.where(label == 3, instance, 0),
         scalars={"id": 100_000.0 * seed + np.arange(len(xyz))},
         meta={"plant": f"toy{seed}", "cultivar": "AB"[seed % 2]},
     )

@@ -13,7 +13,7 @@ from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.settings import Settings
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.augment.augmenter import centre, down_sample
+from phytoscan.segmentation.datasets.sampling import centre, down_sample
 from phytoscan.segmentation.networks.base import Architecture, Batch
 from phytoscan.segmentation.networks.papers.layers import stack_rows
 from phytoscan.segmentation.networks.papers.neighbours import interpolation

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.threads import parallel_map
-from phytoscan.segmentation.augment.augmenter import down_sample
+from phytoscan.segmentation.datasets.sampling import down_sample
 from phytoscan.segmentation.networks.papers.base import Points, SampledNetwork, SampledOptions
 from phytoscan.segmentation.networks.papers.fused_layers import lean_logits
 from phytoscan.segmentation.networks.papers.layers import Dense, Head, Spread, dense_layers, gather, stack_rows

@@ -61,7 +61,7 @@ def test_colours_can_be_mapped_to_classes(scene):
         (("--classes", "1=leaf"), "one of background, unlabelled, soil"),
         (("--classes", "1=other,1=stick"), "two classes"),
         (("--classes", "1=background,4=stemwork"), "background"),
-        (("--kind", "maize"), "tomato, rice"),
+        (("--kind", "oak"), "one of tomato, maize"),
     ],
 )
 def test_bad_input_is_named(cli, scene, options, cause):

@@ -5,9 +5,10 @@ import pytest
 
 from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.core.errors import InputError
-from phytoscan.segmentation.augment.augmenter import Augmenter, centre
+from phytoscan.segmentation.augment.augmenter import Augmenter
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.datasets.leaves import find_leaves
+from phytoscan.segmentation.datasets.sampling import centre
 from phytoscan.segmentation.training.recipes import Augmentation
 from tests.segmentation.toys import toy_dataset, toy_plant
 
@@ -37,7 +38,7 @@ def motion(before, after):
 
 
 def leaf_motions(sample):
-    """For each rank: the source plant, and the leaf's rigid motion. Checks that nothing else moved."""
+    """For each rank: the source plant, and the leaf's motion. Checks that nothing else moved."""
     plant, row = sources(sample)
     body = sample.instance == 0
     assert (plant[body] == 0).all()
@@ -46,13 +47,14 @@ def leaf_motions(sample):
         leaf = sample.instance == rank
         (donor,) = set(plant[leaf])
         before, after = PLAIN[donor].select(row[leaf]), sample.select(leaf)
-        rotation, shift = motion(before, after)
+        matrix, shift = motion(before, after)
+        rotation = matrix * PLAIN[donor].meta["height"] / HEIGHT  # A leaf keeps its size relative to its plant.
         assert (before.instance == rank).all()
         assert rotation @ rotation.T == pytest.approx(np.eye(3), abs=1e-3)
         assert after.normals == pytest.approx(before.normals @ rotation.T, abs=2e-3)
         assert np.array_equal(after.label, before.label)
         assert np.array_equal(after.view_colours, before.view_colours)
-        yield donor, rotation, rotation @ BASES[donor][rank - 1] + shift, rotation @ LEAVES[donor].axis[rank - 1]
+        yield donor, rotation, matrix @ BASES[donor][rank - 1] + shift, rotation @ LEAVES[donor].axis[rank - 1]
 
 
 def azimuth(vector):
@@ -68,9 +70,10 @@ def test_leaves_are_ranked_by_height_whatever_their_numbers():
     assert np.diff(leaves.azimuth) % 360 == pytest.approx(137.5, abs=1)
 
 
-def test_offline_down_sampling_is_drawn_once_and_online_every_time():
+def test_offline_down_sampling_is_drawn_once_in_one_order_and_online_every_time():
     offline, online = draws(2, 300), draws(2, 300, resample=True)
-    assert set(offline[0].scalars["id"]) == set(offline[1].scalars["id"])
+    for sample in (offline[1], *draws(2, 300, turn=True), *draws(2, 300, leaf_turn=90)):
+        assert np.array_equal(sample.scalars["id"], offline[0].scalars["id"])
     assert set(online[0].scalars["id"]) != set(online[1].scalars["id"])
     for sample in offline + online:
         row = sources(sample)[1]
@@ -194,9 +197,60 @@ def test_crossover_takes_leaves_of_the_same_rank_and_cultivar_to_the_old_base_an
 
 
 def test_crossover_skips_ranks_that_no_other_plant_has():
-    data = Dataset.from_clouds([toy_plant(0), toy_plant(2, leaves=2)], SHOOT_CLASSES)
+    shorter = toy_plant(2).select(toy_plant(2).instance < 4)
+    data = Dataset.from_clouds([toy_plant(0), shorter], SHOOT_CLASSES)
     (sample,) = draws(1, data=data, crossover=8)
-    assert set(sample.instance[sources(sample)[0] == 2]) == {1, 2}
+    assert set(sample.instance[sources(sample)[0] == 2]) == {1, 2, 3}
+
+
+def resized(cloud, factor):
+    return replace(cloud, xyz=cloud.xyz * factor)
+
+
+def test_crossover_among_mixed_sizes_keeps_a_plant_in_proportion(caplog):
+    clouds = [toy_plant(0), resized(toy_plant(2), 1.7), resized(toy_plant(4), 0.6), resized(toy_plant(6), 8)]
+    samples = draws(10, data=Dataset.from_clouds(clouds, SHOOT_CLASSES), crossover=4)
+    assert {plant for sample in samples for plant in sources(sample)[0]} == {0, 2, 4}
+    assert "1 of 4 clouds keep their own leaves" in caplog.text
+    for sample in samples:
+        for rank in range(1, 5):
+            reach = np.linalg.norm(sample.xyz[sample.instance == rank] - BASES[0][rank - 1], axis=1)
+            assert 55 < np.quantile(reach, 0.98) < 100  # As the toy's own leaves.
+
+
+def test_a_bud_never_replaces_a_grown_leaf():
+    other = toy_plant(2)
+    base = np.array([200, 200, 30 + 160])
+    budding = replace(other, xyz=np.where(other.instance[:, None] == 4, base + (other.xyz - base) / 5, other.xyz))
+    (sample,) = draws(1, data=Dataset.from_clouds([toy_plant(0), budding], SHOOT_CLASSES), crossover=4)
+    assert set(sample.instance[sources(sample)[0] == 2]) == {1, 2, 3}
+
+
+def test_a_leaf_from_a_finer_scan_is_thinned_to_match():
+    data = Dataset.from_clouds([toy_plant(0), toy_plant(2, points=1000)], SHOOT_CLASSES)
+    (sample,) = draws(1, data=data, crossover=4)
+    assert set(sources(sample)[0][sample.instance > 0]) == {2}
+    assert 0.5 < np.count_nonzero(sample.instance) / np.count_nonzero(BEFORE.instance) < 2
+
+
+@pytest.mark.parametrize("points", [None, 300])
+def test_blades_and_leaves_follow_their_points_and_never_share_a_number(points):
+    clouds = [toy_plant(seed) for seed in (0, 2, 4)]
+    # Each plant numbers its blades in another order, so a donated one would clash.
+    clouds = [replace(cloud, blade=np.r_[0, np.roll([1, 2, 3, 4], at)][cloud.blade]) for at, cloud in enumerate(clouds)]
+    for sample in draws(10, points, Dataset.from_clouds(clouds, SHOOT_CLASSES), crossover=2, turn=True, crop=(0, 0.1)):
+        row = sources(sample)[1]
+        assert np.array_equal(sample.instance, BEFORE.instance[row])
+        assert np.array_equal(sample.blade > 0, BEFORE.blade[row] > 0)
+        pairs = set(zip(sample.blade, BEFORE.blade[row], strict=True))
+        assert len(pairs) == len(set(sample.blade)) == len(set(BEFORE.blade[row]))
+
+
+def test_leaves_move_under_class_names_of_ones_own():
+    data = replace(DATA, classes=("earth", "cane", "shoot", "green"))
+    roles = {"earth": "soil", "cane": "stick", "shoot": "stem", "green": "leaf"}
+    ours, theirs = (draws(1, data=one, crossover=2)[0] for one in (DATA, replace(data, roles=roles)))
+    assert np.array_equal(ours.xyz, theirs.xyz)
 
 
 def test_leaves_follow_measured_or_given_statistics():

@@ -8,7 +8,7 @@ import torch
 from benchmarks.textbook_pointnet2 import Textbook
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
-from phytoscan.segmentation.augment.augmenter import centre
+from phytoscan.segmentation.datasets.sampling import centre
 from phytoscan.segmentation.model import segment_cloud
 from phytoscan.segmentation.networks.base import build_network
 from phytoscan.segmentation.networks.papers.fused_layers import lean_logits

@@ -11,8 +11,8 @@ from phytoscan.core.crops import PANICLE_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.segmentation.datasets.dataset import Dataset, Example
 from phytoscan.segmentation.model import Model
-from phytoscan.segmentation.scoring.evaluation import score_model
-from phytoscan.segmentation.scoring.scores import confusion_matrix, intervals, majority_confusion, scores
+from phytoscan.segmentation.scoring.evaluation import Evaluation, score_model
+from phytoscan.segmentation.scoring.scores import confusion_matrix, majority_confusion, scores
 from phytoscan.segmentation.training import loop as training
 from phytoscan.segmentation.training.loop import class_weights, split_for_training, train_model
 from phytoscan.segmentation.training.recipes import PRESETS, preset
@@ -66,7 +66,8 @@ def test_scores_of_a_worked_example():
 
 def test_intervals_come_from_the_spread_between_plants_not_the_number_of_points():
     hits = np.random.default_rng(0).normal(0.8, 0.05, 25)
-    low, high = intervals(np.array([[[hit, 1 - hit], [0, 0]] for hit in hits]) * 1e6)["accuracy"]
+    by_plant = {str(hit): 1e6 * np.array([[hit, 1 - hit], [0, 0]]) for hit in hits}
+    low, high = Evaluation(PANICLE_CLASSES, by_plant, {}).intervals()["accuracy"]
     assert (high - low) / 2 == pytest.approx(1.96 * hits.std() / 5, rel=0.1)
     assert low < hits.mean() < high
 
