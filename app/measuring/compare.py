@@ -5,12 +5,14 @@ import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from functools import lru_cache
 
-from phytoscan.core.errors import InputError
+from phytoscan.core.errors import InputError, naming
+from phytoscan.core.formats.figures import check_picture_name
 from phytoscan.core.formats.files import PathLike
-from phytoscan.core.formats.tables import Table, column_key, read_table, write_table
-from phytoscan.core.units import MILLIMETRES
+from phytoscan.core.formats.outputs import check_outputs
+from phytoscan.core.formats.tables import MISSING, Table, column_key, read_table, write_table
+from phytoscan.core.units import MILLIMETRES, spelt_unit
 from phytoscan.traits.comparison import Score, compare_traits
 from phytoscan.traits.rows import RANKED, UNITS, TraitRow
 
@@ -19,9 +21,8 @@ log = logging.getLogger(__name__)
 HEADER = ("trait", "unit", "manual", "matched", "share", "mae", "mape", "rmse", "bias")
 
 _COLUMNS = {
-    "plant": ["plant_id", "id", "pot", "sample"],
+    "plant": ["plant_id", "id", "pot", "sample", "plant_name", "pot_id", "sample_id"],
     "rank": ["leaf", "leaf_rank", "leaf_number", "node"],
-    "unit": ["units"],
 }
 _NAMES = {"plant_height": "height", "plant_width": "width", "phyllotaxis": "phyllotactic_angle", "leaves": "leaf_count"}
 # Each spelling's unit in our tables, and the factor that leads there.
@@ -30,11 +31,11 @@ _FACTORS = {
     for name, size in MILLIMETRES.items()
     for power in ("", "2", "3")
 }
+_FACTORS |= {f"sq_{name}": _FACTORS[f"{name}2"] for name in MILLIMETRES} | {"ml": _FACTORS["cm3"]}
 _FACTORS |= dict.fromkeys(("deg", "degree", "degrees"), ("deg", 1.0)) | {"rad": ("deg", math.degrees(1))}
-_FACTORS |= dict.fromkeys(("count", "n"), ("count", 1.0)) | {
-    "fraction": ("fraction", 1.0),
-    "percent": ("fraction", 0.01),
-}
+_FACTORS |= dict.fromkeys(("count", "n"), ("count", 1.0))
+_FACTORS |= {"fraction": ("fraction", 1.0), "percent": ("fraction", 0.01)}
+_UNIT_COLUMN = re.compile(r"(?:(.+)_)?units?")
 _SPELLINGS = str.maketrans({"²": "2", "³": "3", "^": "", "°": " deg", "%": " percent"})
 
 
@@ -51,6 +52,7 @@ def compare(
     Only plants that are in both are compared. A manual table with no plant column is of the one measured plant.
     """
     check_picture_name(plot)
+    check_outputs(output, plot, inputs=[path for path in (traits, manual) if isinstance(path, str | os.PathLike)])
     measured, reference = (
         read_traits(rows) if isinstance(rows, str | os.PathLike) else rows for rows in (traits, manual)
     )
@@ -63,11 +65,6 @@ def compare(
     if output is not None:
         write_table(output, HEADER, map(score_row, scores))
     return scores
-
-
-def check_picture_name(path: PathLike | None) -> None:
-    if path is not None and Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
-        raise InputError(f"{path}: a picture's name must end in .png, .jpg, .svg or .pdf")
 
 
 def score_row(score: Score) -> tuple[object, ...]:
@@ -112,7 +109,8 @@ def _loosely(plant: str) -> str:
 def read_traits(path: PathLike) -> list[TraitRow]:
     """Read traits, one to a row as phytoscan writes them or one to a column, in mm and degrees.
 
-    A unit may stand in a `unit` column or after the name, as in `Height (cm)`. Empty cells are passed over.
+    A unit may stand after the name, as in `Height (cm)`, or in a column `unit` or `height_unit`.
+    Empty cells are passed over.
     """
     table = read_table(path, aliases=_COLUMNS)
     plants = table.text("plant") if "plant" in table else [""] * len(table)
@@ -121,17 +119,14 @@ def read_traits(path: PathLike) -> list[TraitRow]:
     for index in range(1, len(plants)):
         plants[index] = plants[index] or plants[index - 1]  # An id is often written on its first row only.
     rows: dict[tuple[str, str, int | None], TraitRow] = {}
-    for index, name, value in _cells(table):
+    for index, trait, value in _values(table):
         where = f"{path}: line {table.lines[index]}"
-        trait, factor = _trait_and_factor(name, where)
-        if trait is None or math.isnan(value):
-            continue
         if trait == "leaf_area" and math.isnan(ranks[index]):
             trait = "total_leaf_area"
         if trait in RANKED and not (ranks[index] >= 1 and ranks[index] % 1 == 0):
             raise InputError(f"{where}: {trait} needs a rank, a whole number from 1 at the lowest leaf")
         rank = int(ranks[index]) if trait in RANKED else None
-        row = TraitRow(plants[index], "", rank, trait, float(value * factor), UNITS[trait], flags[index])
+        row = TraitRow(plants[index], "", rank, trait, value, UNITS[trait], flags[index])
         if rows.setdefault((row.plant, trait, rank), row).value != row.value:
             raise InputError(f"{where}: a second, different {trait} for plant {row.plant!r}; keep one, or their mean")
     if not rows:
@@ -139,38 +134,83 @@ def read_traits(path: PathLike) -> list[TraitRow]:
     return list(rows.values())
 
 
-def _cells(table: Table) -> Iterator[tuple[int, str, float]]:
-    """The row, the trait's name with any unit, and the value of every measurement."""
-    values = [name for name in table.header if re.fullmatch(r"value(_\w+)?", _key(name))]
+def _values(table: Table) -> Iterator[tuple[int, str, float]]:
+    """The row, the trait and the value in our unit of every measurement."""
+    keys = [_key(name) for name in table.header]
+    values = [index for index, key in enumerate(keys) if re.fullmatch(r"value(_\w+)?", key)]
     if "trait" in table and len(values) == 1:
-        units = table.text("unit") if "unit" in table else [_key(values[0])[6:]] * len(table)
-        names = [f"{trait} {unit}" for trait, unit in zip(table.text("trait"), units, strict=True)]
-        yield from zip(range(len(table)), names, table.numbers(column_key(values[0])), strict=True)
-        strangers = {name.strip() for name in names if _trait_and_factor(name, table.source)[0] is None}
+        columns = {values[0]: table.text("trait")}
+        strangers = {name for name in table.text("trait") if not _trait_and_unit(name)[0]}
     else:
-        strangers = set()
-        for name, column in zip(table.header, table.columns, strict=True):
-            if _trait_and_factor(name, table.source)[0]:
-                yield from ((index, name, value) for index, value in enumerate(table.numbers(column)))
-            elif column not in _COLUMNS:
-                strangers.add(name)
+        named = [index for index, key in enumerate(keys) if not _UNIT_COLUMN.fullmatch(key)]
+        columns = {index: [keys[index]] * len(table) for index in named if _trait_and_unit(keys[index])[0]}
+        others = [index for index in named if index not in columns and table.columns[index] not in _COLUMNS]
+        strangers = {table.header[index] for index in others}
     if strangers - {""}:
         log.warning("%s: not traits, so left out: %s", table.source, ", ".join(sorted(strangers - {""})))
+    for column, names in columns.items():
+        in_header = keys[column].removeprefix("value").strip("_") if column in values else ""
+        cells, shared = _unit_cells(table, keys, column, list(columns))
+        in_use = {_FACTORS[unit] for unit in set(cells) if unit in _FACTORS}
+        for index, value in enumerate(table.numbers(table.columns[column])):
+            trait, in_name = _trait_and_unit(names[index])
+            if trait and not math.isnan(value):
+                with naming(f"{table.source}: line {table.lines[index]}"):
+                    factor = _factor(trait, in_name or in_header, cells[index], shared, in_use)
+                yield index, trait, float(value * factor)
+
+
+def _unit_cells(table: Table, keys: list[str], column: int, measured: list[int]) -> tuple[list[str], bool]:
+    """Each row's unit for a column of values, and whether those cells serve other columns too."""
+    owners = {index: match[1] for index, key in enumerate(keys) if (match := _UNIT_COLUMN.fullmatch(key))}
+    trait = _trait_and_unit(keys[column])[0] or "value"
+    own = [index for index, name in owners.items() if name and (_trait_and_unit(name)[0] or name) == trait]
+    plain = [index for index, name in owners.items() if not name]
+    if len(plain) > 1:  # As in height, unit, width, unit.
+        plain = [index for index in plain if index == column + 1]
+    if not own and not plain:
+        return [""] * len(table), False
+    shared = not own and len(measured) > 1 and list(owners.values()).count(None) == 1
+    return ["" if (cell := row[(own or plain)[0]]).casefold() in MISSING else _unit(cell) for row in table.rows], shared
+
+
+def _factor(trait: str, in_name: str, in_cell: str, shared: bool, in_use: set[tuple[str, float]]) -> float:
+    """From the stated unit to ours. `in_use` are the entries of `_FACTORS` that the column of units holds."""
+    ours = UNITS[trait]
+    if shared and in_cell in _FACTORS and _FACTORS[in_cell][0] != ours and (in_name or not ours.startswith("mm")):
+        in_cell = ""  # The cm that a row gives for its lengths says nothing of its angles.
+    factors = set()
+    for unit in filter(None, (in_name, in_cell)):
+        if _FACTORS.get(unit, ("",))[0] != ours:
+            known = ", ".join(spelling for spelling, (base, _) in _FACTORS.items() if base == ours)
+            raise InputError(f"{unit!r} is not a unit of {trait}: use {known}, as in {trait} ({ours})")
+        factors.add(_FACTORS[unit][1])
+    if len(factors) > 1:
+        raise InputError(f"{trait} is given in both {in_name} and {in_cell}")
+    if not factors and any(base == ours and factor != 1 for base, factor in in_use):
+        raise InputError(f"{trait} has no unit, where other rows are not in {ours}. Fill it in")
+    return factors.pop() if factors else 1.0
 
 
 def _key(name: str) -> str:
     return column_key(name.translate(_SPELLINGS))
 
 
-def _trait_and_factor(name: str, where: str) -> tuple[str | None, float]:
-    """The trait that `name` spells, if any, and the factor from the unit after it to ours."""
-    key = _key(name)
-    trait, unit = (key, "") if _NAMES.get(key, key) in UNITS else key.rpartition("_")[::2]
-    trait = _NAMES.get(trait, trait)
-    if trait not in UNITS:
-        return None, 1.0
-    ours, factor = _FACTORS.get(unit or UNITS[trait], (None, 1.0))
-    if ours != UNITS[trait]:
-        known = ", ".join(spelling for spelling, (base, _) in _FACTORS.items() if base == UNITS[trait])
-        raise InputError(f"{where}: {unit!r} is not a unit of {trait}: use {known}")
-    return trait, factor
+@lru_cache(1000)
+def _unit(text: str) -> str:
+    """`in centimetres` and `CM` are both `cm`."""
+    key = _key(text).removeprefix("in_")
+    return next((name for name, size in MILLIMETRES.items() if size == spelt_unit(key)), key)
+
+
+@lru_cache(1000)
+def _trait_and_unit(name: str) -> tuple[str, str]:
+    """The trait that `name` spells and the unit after it. Each is empty if there is none."""
+    words = _key(name).split("_")
+    for count in range(len(words), 0, -1):
+        trait, unit = "_".join(words[:count]), _unit("_".join(words[count:]))
+        trait = _NAMES.get(trait, trait)
+        # One unknown word is a unit to refuse. Several, as in height_of_pot, name something else.
+        if trait in UNITS and (unit in _FACTORS or "_" not in unit):
+            return trait, unit
+    return "", ""

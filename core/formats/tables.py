@@ -33,7 +33,10 @@ def column_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as text. `columns` are `column_key`s, `header` the names as typed, and `lines` each row's line number."""
+    """Cells as text. `columns` are `column_key`s, `header` the names as typed, and `lines` each row's line number.
+
+    `blank_lines` are the numbers of the empty rows below the header, which `rows` leaves out.
+    """
 
     source: str
     columns: tuple[str, ...]
@@ -42,6 +45,7 @@ class Table:
     lines: list[int]
     separator: str
     header_line: int
+    blank_lines: list[int]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -178,16 +182,18 @@ def _best_reading(path: Path, required: set[str], names: dict[str, str]) -> _Rea
 
 
 def _table(reading: _Reading, path: PathLike) -> Table:
-    header, rows, lines = reading.header, [], []
+    header, rows, lines, blanks = reading.header, [], [], []
     for line, row in reading.rows():
         cells = [_unescape(cell.strip()) for cell in row]
+        if line > reading.line and not any(cells):
+            blanks.append(line)
         if line <= reading.line or not any(cells) or cells == header:
             continue
         if any(cells[len(header) :]):
             raise InputError(f"{path}: line {line} has more cells than the header's {len(header)}")
         rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
         lines.append(line)
-    return Table(str(path), reading.columns, tuple(header), rows, lines, reading.separator, reading.line)
+    return Table(str(path), reading.columns, tuple(header), rows, lines, reading.separator, reading.line, blanks)
 
 
 def _cell(value: object) -> object:

@@ -1,0 +1,43 @@
+import pytest
+
+from phytoscan.app import read_traits
+from phytoscan.core import InputError
+
+
+def values_of(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "m.csv").write_text(text, encoding)
+    return {row.trait: row.value for row in read_traits(tmp_path / "m.csv")}
+
+
+def test_a_unit_column_gives_the_unit(tmp_path):
+    assert values_of(tmp_path, "plant,height,unit\na,4.86,cm\n") == {"height": pytest.approx(48.6)}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "plant\theight\tleaf area (mm²)\tleaves\tUnits\na\t4,86\t120\t3\tcm\n",
+        "plant,height,unit,leaf_area,unit,leaves\na,4.86,cm,1.2,cm²,3\n",
+        "plant,height,leaf_area,leaves,leaf area unit,height unit\na,4.86,1.2,3,sq cm,Centimetres\n",
+        "plant,Height in cm,Leaf area in cm²,leaves,height of pot\na,4.86,1.2,3,9\n",
+        "plant,trait,value,unit\na,Height (cm),4.86,cm\na,leaf_area,1.2,cm²\na,leaves,3,-\n",
+    ],
+)
+def test_units_wherever_people_put_them(tmp_path, text, encoding):
+    expected = {"height": 48.6, "total_leaf_area": 120, "leaf_count": 3}
+    assert values_of(tmp_path, text, encoding) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("plant,height (mm),unit\na,4.86,cm\n", "line 2: height is given in both mm and cm"),
+        ("plant,height,unit\na,4.86,cm\nb,5.1,\n", "line 3: height has no unit"),
+        ("plant,height,leaf_area,unit\na,4.86,12,cm\n", "line 2: 'cm' is not a unit of leaf_area"),
+        ("plant,height,unit\na,2,inch\n", "line 2: 'inch' is not a unit of height"),
+    ],
+)
+def test_a_doubtful_unit_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=f"m.csv: {cause}"):
+        values_of(tmp_path, text)
