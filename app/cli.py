@@ -1,12 +1,14 @@
 """The `phytoscan` command."""
 
 import atexit
+import errno
 import gc
 import io
 import logging
 import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -17,8 +19,6 @@ from phytoscan.app.commands import (
     files,
     labels,
     learning,
-    lift,
-    models,
     patterns,
     reconstruct,
     simulate,
@@ -44,8 +44,6 @@ for module in (
     calibration,
     learning,
     labels,
-    lift,
-    models,
     traits,
     batch,
     web,
@@ -73,6 +71,31 @@ def options(
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
 
 
+class _Progress:
+    """Standard output whose reader may leave, as `head` does. The work goes on, and what it says is dropped."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._attempt(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, action: Callable[..., object], *arguments: object) -> None:
+        try:
+            action(*arguments)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # The second is how Windows reports it.
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line on stderr and exit code 1."""
     if arguments is None:
@@ -83,6 +106,7 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A plant's id may hold letters that the terminal's encoding lacks. A log file should not lag either.
             sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+            sys.stdout = _Progress(sys.stdout)
     try:
         app(arguments, prog_name="phytoscan")
     except (PhytoscanError, OSError, MemoryError) as error:
