@@ -5,8 +5,10 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PACKAGES := core simulation reconstruction traits acquisition calibration segmentation app
 
-# Open3D's libraries, the firmware's compiler and simulator, and a screen for the projector's window.
-TEST_DEBS := libusb-1.0-0 libegl1 libgl1 libgomp1 gcc libc6-dev gcc-avr avr-libc libsimavr-dev libelf-dev xvfb
+# Open3D's libraries, the firmware's compiler and simulator, a screen for the projector's window, and CloudCompare.
+TEST_DEBS := libusb-1.0-0 libegl1 libgl1 libgomp1 gcc libc6-dev gcc-avr avr-libc libsimavr-dev libelf-dev xvfb \
+  cloudcompare
+TORCH_CPU := $(shell grep '^torch==' constraints.txt)+cpu
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends
 
@@ -29,8 +31,9 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev system
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# ARGS=git installs the last commit from a git URL instead.
 wheel-check: .venv/installed-dev
-	bash .ci/check-wheel
+	bash .ci/check-wheel $(ARGS)
 
 # Ubuntu packs Chromium only as a snap, so there the browser tests use an installed browser or skip.
 system:
@@ -55,6 +58,10 @@ $(BIN)/pip:
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing phytoscan and its test tools into .venv. The first time takes a few minutes."
+# On Linux, PyPI's PyTorch brings several GB of CUDA. Take the CPU build, from pip's own sources if they have it.
+	@[ "$$(uname)" != Linux ] || $(BIN)/pip show --quiet torch 2>/dev/null \
+	  || $(PIP) --no-deps '$(TORCH_CPU)' 2>/dev/null \
+	  || $(PIP) --no-deps '$(TORCH_CPU)' --index-url https://download.pytorch.org/whl/cpu
 	$(PIP) --editable '.[dev]'
 	@$(BIN)/python -m compileall -q $(PACKAGES)
 	@touch $@ .venv/installed
