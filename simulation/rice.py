@@ -75,11 +75,11 @@ def grow_rice(rng: np.random.Generator, cultivar: str | None = None, filled: flo
         bare += [foot, *[0.0] * len(twigs)]
     centres, directions, ranks = map(np.concatenate, zip(*grains, strict=True))
     straw, husk = _colours(rng)
-    seeds, volume = _grain_mesh(rng, centres, directions, ranks, habit, husk)
+    seeds, sizes = _grain_mesh(rng, centres, directions, ranks, habit, husk)
     stalks = [part for line, foot in zip(axes, bare, strict=True) for part in _stalk_meshes(line, foot, straw)]
     mesh = merge([_holder(rng, axis[0]), *stalks, seeds])
     neck = point_at(axis, habit.stem)
-    traits = _true_traits(habit, axis, seeds, volume, int(ranks.max()))
+    traits = _true_traits(habit, axis, seeds, sizes, int(ranks.max()))
     return Panicle("rice", cultivar, mesh, TrueSkeleton.from_axes(axes), traits, axis=axis, neck=neck, grains=centres)
 
 
@@ -200,16 +200,15 @@ def _grain_mesh(
     ranks: np.ndarray,
     habit: _Habit,
     husk: np.ndarray,
-) -> tuple[Mesh, float]:
-    """The grains, and the sum of their volumes in cubic mm."""
+) -> tuple[Mesh, np.ndarray]:
+    """The grains, and the width, thickness and length (G, 3) of each in mm."""
     wide = _across(directions, rng.normal(size=centres.shape))
     semi_axes = habit.grain / 2 * rng.normal(1, 0.05, centres.shape)
     semi_axes[0] = habit.grain / 2
     semi_axes[:, :2] *= habit.filled ** (0.45 + 0.8 / np.where(ranks > 0, ranks, np.inf))[:, None]
     axes = np.stack([wide, np.cross(directions, wide), directions], axis=1) * semi_axes[..., None]
     colours = (husk * rng.normal(1, 0.07, (len(centres), 1)) + rng.normal(0, 0.015, centres.shape)).clip(0, 1)
-    mesh = ellipsoid(centres, axes, colours, PANICLE, ranks, sides=16)
-    return mesh, float(np.linalg.det(mesh.vertices[mesh.faces].astype(float)).sum() / 6)
+    return ellipsoid(centres, axes, colours, PANICLE, ranks, sides=16), 2 * semi_axes
 
 
 def _stalk_meshes(line: Axis, bare: float, straw: np.ndarray) -> list[Mesh]:
@@ -229,12 +228,18 @@ def _holder(rng: np.random.Generator, top: np.ndarray) -> Mesh:
     return tube(path, rng.uniform(6, 14), shade, STEM, sides=48)
 
 
-def _true_traits(habit: _Habit, axis: np.ndarray, seeds: Mesh, volume: float, branches: int) -> tuple[TrueTrait, ...]:
-    """Width is the largest extent of the grains across the chord from the neck to the tip."""
+def _true_traits(
+    habit: _Habit, axis: np.ndarray, seeds: Mesh, sizes: np.ndarray, branches: int
+) -> tuple[TrueTrait, ...]:
+    """Width is the largest extent of the grains across the chord from the neck to the tip.
+
+    Volume is the sum over the grains, as after threshing, though crowded ones here may overlap.
+    """
     chord = unit(axis[-1] - point_at(axis, habit.stem))
     turn = np.radians(np.arange(0, 180, 3.0))[:, None]
     first = _across(chord, np.eye(3)[np.abs(chord).argmin()])
     across = np.cos(turn) * first + np.sin(turn) * np.cross(chord, first)
+    volume = np.linalg.det(seeds.vertices[seeds.faces].astype(float)).sum() / 6
     rows = (
         ("stem", "stem_length", habit.stem, "mm"),
         ("stem", "stem_diameter", 2 * habit.radius, "mm"),
@@ -243,5 +248,8 @@ def _true_traits(habit: _Habit, axis: np.ndarray, seeds: Mesh, volume: float, br
         ("panicle", "panicle_width", np.ptp(seeds.vertices @ across.T, axis=0).max(), "mm"),
         ("panicle", "panicle_volume", volume, "mm3"),
         ("panicle", "primary_branches", branches, "count"),
+        ("panicle", "grain_count", len(sizes), "count"),
+        ("panicle", "grain_length", np.median(sizes[:, 2]), "mm"),
+        ("panicle", "grain_width", np.median(sizes[:, :2].max(axis=1)), "mm"),
     )
     return tuple(TrueTrait(organ, None, name, float(value), units) for organ, name, value, units in rows)

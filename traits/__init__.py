@@ -8,7 +8,7 @@ __all__, __getattr__ = lazy_exports(
         "shoots.organs": ["ShootOrgans", "Leaf", "find_architecture"],
         "comparison": ["Score", "compare_traits"],
         "geometry.curves": ["Centreline"],
-        "panicles.organs": ["Panicle", "find_panicle"],
+        "panicles.organs": ["PanicleOrgans", "find_panicle"],
         "panicles.measure": ["rice_traits"],
         "dictionary": ["TRAITS"],
         "flags": ["FLAGS", "explain_flag"],

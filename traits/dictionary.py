@@ -38,7 +38,7 @@ TRAITS = {
     "panicle_length": Trait("panicle", "mm", "Along the axis, from the neck to the end of the farthest grain"),
     "panicle_height": Trait("panicle", "mm", "The vertical extent of the panicle's points"),
     "panicle_width": Trait("panicle", "mm", "The largest extent square to the chord from the neck to the tip"),
-    "panicle_volume": Trait("panicle", "mm3", "What the surface of the grains and branches encloses"),
+    "panicle_volume": Trait("panicle", "mm3", "The sum of the ellipsoids fitted to the grains"),
     "primary_branches": Trait("panicle", "count", "Branches that leave the rachis"),
     "grain_count": Trait("panicle", "count", "The number of grains"),
     "grain_length": Trait("panicle", "mm", "The median length of a grain"),

@@ -43,6 +43,11 @@ FLAGS = {
     "imprecise": Flag("doubt", "The cloud does not show this value well.", "Use its interval, or scan more finely."),
     "no_blade": Flag("doubt", "The stalk carries no blade.", "Look at the labels in `phytoscan view`."),
     "short_stem": Flag("doubt", "Under 5 mm of bare stem shows.", "Clamp the panicle lower down."),
+    "blurred_grains": Flag(
+        "doubt",
+        "Single grains do not show, so the volume is only what the surface encloses.",
+        "Scan with points under 0.5 mm apart.",
+    ),
     "hidden_branches": Flag("doubt", "Only branches whose ends stand free were counted.", "Spread the panicle."),
     "unmeasured": Flag("doubt", "No point shows this part.", "Scan from more sides."),
     "edited": Flag("note", "Someone corrected the labels, and the corrections were used.", ""),

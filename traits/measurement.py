@@ -12,7 +12,7 @@ from phytoscan.core.errors import InputError
 from phytoscan.traits.checks import checked_cloud
 from phytoscan.traits.flags import explain_flag
 from phytoscan.traits.panicles.measure import rice_traits
-from phytoscan.traits.panicles.organs import Panicle, find_panicle
+from phytoscan.traits.panicles.organs import PanicleOrgans, find_panicle
 from phytoscan.traits.rows import TraitRow
 from phytoscan.traits.shoots.measure import tomato_traits
 from phytoscan.traits.shoots.organs import ShootOrgans, find_architecture
@@ -29,7 +29,7 @@ class Measurement:
     """
 
     cloud: Cloud
-    organs: ShootOrgans | Panicle | None
+    organs: ShootOrgans | PanicleOrgans | None
     rows: list[TraitRow]
 
     @property

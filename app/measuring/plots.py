@@ -16,7 +16,7 @@ from phytoscan.traits.comparison import Score
 from phytoscan.traits.geometry.extents import widest
 from phytoscan.traits.measurement import Measurement
 from phytoscan.traits.panicles.measure import widest_grains
-from phytoscan.traits.panicles.organs import Panicle
+from phytoscan.traits.panicles.organs import PanicleOrgans
 from phytoscan.traits.rows import TraitRow
 from phytoscan.traits.shoots.organs import ShootOrgans
 
@@ -129,7 +129,7 @@ def _draw_tomato(
 
 
 def _draw_panicle(
-    side: _Panel, top: _Panel, found: Panicle, grains: np.ndarray, values: dict[tuple[str, int | None], TraitRow]
+    side: _Panel, top: _Panel, found: PanicleOrgans, grains: np.ndarray, values: dict[tuple[str, int | None], TraitRow]
 ) -> None:
     axis = found.axis
     for panel in (side, top):

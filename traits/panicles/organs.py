@@ -15,19 +15,24 @@ from phytoscan.core.spatial.sampling import search_tree, spacing, span
 from phytoscan.traits.geometry.curves import Centreline, arc_lengths, points_at, smooth
 from phytoscan.traits.geometry.skeleton import Skeleton
 from phytoscan.traits.panicles.culm import GRAIN_LENGTH, branch_feet, find_culm, find_neck, stem_diameter
+from phytoscan.traits.panicles.grains import Grains, find_grains
 
 GRAIN, STEM = PANICLE_CLASSES.index("panicle"), PANICLE_CLASSES.index("stem")
 MIN_POINTS = 20
+_TOUCHING = 2.3  # Cells between points of one surface, with one empty cell allowed between them.
+_HOLDER_REACH = 20.0  # mm from the stem's foot, seen from above.
+_HOLDER_LIP = 2.0  # mm that a holder's rim may stand above the stem's foot.
 
 
 @dataclass(frozen=True, eq=False)
-class Panicle:
+class PanicleOrgans:
     """All lengths are mm.
 
     - `axis`: from the top of the holder to the tip. The neck, where the lowest branch leaves it, is `neck` along.
     - `stem_diameter`: below the neck. It is NaN if no stem was found, and the axis then starts at the lowest grain.
     - `branches` (B, 3): the foot of each primary branch if the rachis shows (`feet_seen`), or else its free end.
-    - `attached` (N,): the cloud's panicle points, less strays.
+    - `attached` (N,): the cloud's panicle points, less strays and the holder.
+    - `grains`: None if the scan is too coarse to tell them apart.
     """
 
     axis: Centreline
@@ -36,6 +41,7 @@ class Panicle:
     branches: np.ndarray
     feet_seen: bool
     attached: np.ndarray
+    grains: Grains | None
 
     @property
     def skeleton(self) -> Skeleton:
@@ -53,7 +59,7 @@ class Panicle:
         )
 
 
-def find_panicle(xyz: np.ndarray, label: np.ndarray) -> Panicle:
+def find_panicle(xyz: np.ndarray, label: np.ndarray) -> PanicleOrgans:
     """Find the parts of one panicle: `xyz` (N, 3) in mm with z up, and rice classes in `label` (N,).
 
     Raises `InputError` if there are too few panicle points.
@@ -65,10 +71,13 @@ def find_panicle(xyz: np.ndarray, label: np.ndarray) -> Panicle:
         raise InputError(f"fewer than {MIN_POINTS} separate points are labelled as panicle (class {GRAIN})")
     culm = find_culm(straw)
     neck = find_neck(culm, straw, grains) if culm else 0.0
+    if culm:
+        label[np.flatnonzero(label == GRAIN)[_is_holder(grains, culm, neck)]] = UNLABELLED
+        grains = xyz[label == GRAIN]
     start = culm.at(neck) if culm else grains[np.argsort(grains[:, 2])[len(grains) // 1000]]
 
     stalks = straw[straw[:, 2] > start[2]] if culm else straw[:0]
-    cells = thin(np.vstack([grains, stalks]), max(1.2 * spacing(grains), span(grains) / 200))
+    cells = thin(np.vstack([grains, stalks]), _cell_size(grains))
     grain_cell = cells.cell[: len(grains)]
     edges, paths, solid = _paths_from(start, cells, grain_cell)
     tip = int(grain_cell[np.argmax(np.where(solid, paths.cost, -1)[grain_cell])])
@@ -85,12 +94,30 @@ def find_panicle(xyz: np.ndarray, label: np.ndarray) -> Panicle:
         branches = _free_ends(cells, edges.among(solid), np.where(solid, paths.cost, 0), tip)
     attached = label == GRAIN
     attached[attached] = solid[grain_cell]
-    return Panicle(axis, neck, diameter, branches[np.argsort(axis.locate(branches)[0])], bool(feet_seen), attached)
+    branches = branches[np.argsort(axis.locate(branches)[0])]
+    return PanicleOrgans(axis, neck, diameter, branches, bool(feet_seen), attached, find_grains(xyz[attached]))
+
+
+def _cell_size(points: np.ndarray) -> float:
+    """mm: a little more than the points' spacing, but no finer than the branches need."""
+    return max(1.2 * spacing(points), span(points) / 200)
+
+
+def _is_holder(points: np.ndarray, culm: Centreline, neck: float) -> np.ndarray:
+    """(N,) the panicle `points` (N, 3) in pieces that lie round the stem's foot, wholly below the neck."""
+    foot = culm.points[0]
+    ceiling = max(culm.at(neck)[2], foot[2] + _HOLDER_LIP)
+    if not (points[:, 2] < ceiling).any() or np.count_nonzero(points[:, 2] > ceiling) < MIN_POINTS:
+        return np.zeros(len(points), bool)
+    cells = thin(points, _cell_size(points))
+    part = components(len(cells.points), neighbour_edges(cells.points, _TOUCHING * cells.size))[cells.cell]
+    elsewhere = (points[:, 2] > ceiling) | (np.linalg.norm(points[:, :2] - foot[:2], axis=1) > _HOLDER_REACH)
+    return np.bincount(part, elsewhere)[part] == 0
 
 
 def _paths_from(start: np.ndarray, cells: Cells, grain_cell: np.ndarray) -> tuple[Edges, Paths, np.ndarray]:
     """The graph of the cells, paths through it from `start`, and which cells are neither specks nor far strays."""
-    near = neighbour_edges(cells.points, 2.3 * cells.size)
+    near = neighbour_edges(cells.points, _TOUCHING * cells.size)
     part = components(len(cells.points), near)
     sizes, body = np.bincount(part), np.bincount(part[grain_cell]).argmax()
     edges = join(near, gap_edges(cells.points, part, 4 * cells.size, 3 * GRAIN_LENGTH).weighted(1.2))

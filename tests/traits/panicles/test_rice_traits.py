@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from phytoscan.app.measuring.measure import measure_cloud
 from phytoscan.core.cloud import Cloud
 from phytoscan.simulation.mesh import sample_surface
 from phytoscan.simulation.rice import grow_rice
 from phytoscan.traits.geometry.extents import enclosed_cells
+from phytoscan.traits.measurement import measure_cloud
 from tests.traits import built_plants as built
 from tests.traits.real_plants import real_panicles
 
