@@ -7,7 +7,7 @@ from pathlib import Path
 
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.files import PathLike, read_text
-from phytoscan.core.formats.tables import HEADER_WITHIN, column_key, read_table
+from phytoscan.core.formats.tables import HEADER_WITHIN, NoHeaderError, column_key, read_table
 
 MAX_PLANTS, MAX_ID = 100_000, 200
 
@@ -59,7 +59,7 @@ def _has_columns(lines: list[str]) -> bool:
 def _ids_in_table(path: PathLike) -> list[str]:
     try:
         table = read_table(path, ["plant"], {"plant": HEADERS[1:]})
-    except InputError:
+    except NoHeaderError:
         table = read_table(path, ["plant"], {"plant": HEADERS[1:] + _OTHER_HEADERS})
     return _without_gaps(dict(zip(table.lines, table.text("plant"), strict=True)), table.blank_lines, typed=False)
 

@@ -4,14 +4,15 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.figures import check_picture_name
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.outputs import check_outputs
-from phytoscan.core.formats.tables import MISSING, Table, column_key, read_table, write_table
+from phytoscan.core.formats.tables import MISSING, NoHeaderError, Table, column_key, read_table, write_table
 from phytoscan.core.units import MILLIMETRES, spelt_unit
 from phytoscan.traits.comparison import Score, compare_traits
 from phytoscan.traits.rows import RANKED, UNITS, TraitRow
@@ -109,10 +110,14 @@ def _loosely(plant: str) -> str:
 def read_traits(path: PathLike) -> list[TraitRow]:
     """Read traits, one to a row as phytoscan writes them or one to a column, in mm and degrees.
 
-    A unit may stand after the name, as in `Height (cm)`, or in a column `unit` or `height_unit`.
-    Empty cells are passed over.
+    A unit may stand after the name, as in `Height (cm)`, in a row under it, after a value, or in a column `unit` or
+    `height_unit`. Empty cells are passed over.
     """
-    table = read_table(path, aliases=_COLUMNS)
+    nothing = f"{path}: no value of any trait was found. The traits are {', '.join(UNITS)}"
+    try:
+        table = _with_units_row(read_table(path, aliases=_COLUMNS, marks_header=_names_measurements))
+    except NoHeaderError as error:
+        raise InputError(nothing) from error
     plants = table.text("plant") if "plant" in table else [""] * len(table)
     flags = table.text("flag") if "flag" in table else [""] * len(table)
     ranks = table.numbers("rank") if "rank" in table else [math.nan] * len(table)
@@ -130,8 +135,36 @@ def read_traits(path: PathLike) -> list[TraitRow]:
         if rows.setdefault((row.plant, trait, rank), row).value != row.value:
             raise InputError(f"{where}: a second, different {trait} for plant {row.plant!r}; keep one, or their mean")
     if not rows:
-        raise InputError(f"{path}: no value of any trait was found. The traits are {', '.join(UNITS)}")
+        raise InputError(nothing)
     return list(rows.values())
+
+
+def _names_measurements(name: str) -> bool:
+    return _key(name) == "trait" or bool(_trait_and_unit(name)[0])
+
+
+def _with_units_row(table: Table) -> Table:
+    """The table with a row of units under its header joined to the header."""
+    first = table.rows[0] if table.rows else [""] * len(table.header)
+    units = {at: cell for at, cell in enumerate(first) if cell and _trait_and_unit(table.header[at])[0]}
+    if not units or not all(_unit(cell) in _FACTORS for cell in units.values()):
+        return table
+    header = list(table.header)
+    for at, cell in units.items():
+        if _trait_and_unit(header[at])[1] != _unit(cell):
+            header[at] = f"{header[at]} {cell}"
+    return replace(table, header=tuple(header), rows=table.rows[1:], lines=table.lines[1:])
+
+
+def _numbers_and_units(table: Table, column: int) -> tuple[Iterable[float], list[str]]:
+    """A column's values, and the unit that each has after it, as in `48.6 cm`."""
+    rows, units = [], []
+    for row in table.rows:
+        match = re.fullmatch(r"([^a-z]*\d)\s*([^\d\s.,].*)", row[column], re.IGNORECASE)
+        match = match if match and _unit(match[2]) in _FACTORS else None
+        rows.append([*row[:column], match[1], *row[column + 1 :]] if match else row)
+        units.append(_unit(match[2]) if match else "")
+    return replace(table, rows=rows).numbers(table.columns[column]), units
 
 
 def _values(table: Table) -> Iterator[tuple[int, str, float]]:
@@ -151,12 +184,13 @@ def _values(table: Table) -> Iterator[tuple[int, str, float]]:
     for column, names in columns.items():
         in_header = keys[column].removeprefix("value").strip("_") if column in values else ""
         cells, shared = _unit_cells(table, keys, column, list(columns))
-        in_use = {_FACTORS[unit] for unit in set(cells) if unit in _FACTORS}
-        for index, value in enumerate(table.numbers(table.columns[column])):
+        numbers, in_values = _numbers_and_units(table, column)
+        in_use = {_FACTORS[unit] for unit in {*cells, *in_values} if unit in _FACTORS}
+        for index, value in enumerate(numbers):
             trait, in_name = _trait_and_unit(names[index])
             if trait and not math.isnan(value):
                 with naming(f"{table.source}: line {table.lines[index]}"):
-                    factor = _factor(trait, in_name or in_header, cells[index], shared, in_use)
+                    factor = _factor(trait, in_name or in_header, in_values[index] or cells[index], shared, in_use)
                 yield index, trait, float(value * factor)
 
 

@@ -26,6 +26,10 @@ _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark 
 _SPACES = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(\D|$))")
 
 
+class NoHeaderError(InputError):
+    """No row of a table names the columns that are needed."""
+
+
 def column_key(name: str) -> str:
     """A column's name as it is compared: `" Leaf Angle "` and `leaf-angle` are both `leaf_angle`."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
@@ -74,7 +78,7 @@ class Table:
 
     def _decimal_mark(self, cells: list[str], column: str) -> str:
         marks = _decimal_evidence(cells) or _decimal_evidence(cell for row in self.rows for cell in row)
-        if self.separator == WORKBOOK:
+        if self.separator == WORKBOOK and any("." in cell for cell in cells):
             marks.add(".")  # Its numeric cells were spelt with a point.
         if len(marks) == 1:
             return marks.pop()
@@ -116,18 +120,22 @@ def _unescape(cell: str) -> str:
 
 
 def read_table(
-    path: PathLike, required: Sequence[str] = (), aliases: Mapping[str, str | Sequence[str]] | None = None
+    path: PathLike,
+    required: Sequence[str] = (),
+    aliases: Mapping[str, str | Sequence[str]] | None = None,
+    marks_header: Callable[[str], object] = bool,
 ) -> Table:
     """Read a workbook, or text with commas, semicolons, tabs or bars, skipping titles above the header and empty rows.
 
     The header is the first row that has all the `required` columns, on the first sheet that has one. `aliases` gives
-    other names for columns, either as `{"plant": ["pot", "id"]}` or as `{"pot": "plant"}`.
+    other names for columns, either as `{"plant": ["pot", "id"]}` or as `{"pot": "plant"}`. Where no one column is
+    required, `marks_header` says which names show a row to be the header.
     """
     names: dict[str, str] = {}
     for name, other in (aliases or {}).items():
         names |= {column_key(name): other} if isinstance(other, str) else {column_key(one): name for one in other}
     try:
-        return _table(_best_reading(Path(path), set(required), names), path)
+        return _table(_best_reading(Path(path), set(required), names, marks_header), path)
     except csv.Error as error:
         raise InputError(f"{path}: not a valid table: {error}") from error
 
@@ -154,7 +162,9 @@ def _text_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     return ((reader.line_num, row) for row in reader)
 
 
-def _best_reading(path: Path, required: set[str], names: dict[str, str]) -> _Reading:
+def _best_reading(
+    path: Path, required: set[str], names: dict[str, str], marks_header: Callable[[str], object]
+) -> _Reading:
     pages: Iterable[dict[str, Any]]
     if path.suffix.lower() in SHEET_SUFFIXES:
         pages = ({WORKBOOK: partial(enumerate, rows, 1)} for rows in read_sheets(path))
@@ -172,19 +182,19 @@ def _best_reading(path: Path, required: set[str], names: dict[str, str]) -> _Rea
                 # An alias stands in only where the column's own name is absent.
                 columns = tuple(key if names.get(key, key) in keys else names[key] for key in keys)
                 nearest = min(nearest, required - set(columns), key=len)
-                if required <= set(columns) and any(columns):
+                if required <= set(columns) and any(columns) and any(map(marks_header, row)):
                     readings.append(_Reading(line, [cell.strip() for cell in row], columns, separator, rows))
         if readings:
             # The widest row wins, so that a title which happens to name a column is passed over.
             return min(readings, key=lambda reading: (-reading.width, reading.line))
-    cause = f"no header row with the column {', '.join(sorted(nearest))}" if required else "the table is empty"
-    raise InputError(f"{path}: {cause}")
+    cause = f"no header row with the column {', '.join(sorted(nearest))}" if required else "no header row"
+    raise NoHeaderError(f"{path}: {cause}")
 
 
 def _table(reading: _Reading, path: PathLike) -> Table:
     header, rows, lines, blanks = reading.header, [], [], []
     for line, row in reading.rows():
-        cells = [_unescape(cell.strip()) for cell in row]
+        cells = [_unescape(cell.strip().replace("\N{NO-BREAK SPACE}", " ")) for cell in row]
         if line > reading.line and not any(cells):
             blanks.append(line)
         if line <= reading.line or not any(cells) or cells == header:

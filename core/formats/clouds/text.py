@@ -48,7 +48,7 @@ class _Layout:
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
-    return [cell.strip().strip("\"'").strip() for cell in line.split(separator)]
+    return [cell.strip().strip("\"'").strip() for cell in line.replace("\N{MINUS SIGN}", "-").split(separator)]
 
 
 def _names(line: str, separator: str | None) -> list[str]:
@@ -69,6 +69,11 @@ def _header(above: list[tuple[int, str]], separator: str | None, width: int) -> 
                 return _with_units(names, above[position + 1 :], separator)
     for number, line in above:
         names = [name for name in _names(line, separator) if name]
+        if (
+            len(_cells(line, separator)) >= width
+            and sum(bool(_NUMBER.fullmatch(name)) for name in names) >= width - 1 > 0
+        ):
+            raise InputError(f"line {number} is not a row of at least x, y and z: {line[:60]!r}")
         # An index column may have no name, which only a separator can show.
         fits = line == above[-1][1] and max(3, width - bool(separator)) <= len(names) <= width
         has_axes = set(XYZ) <= set(column_key(line).split("_"))
@@ -126,7 +131,7 @@ def _clean_rows(lines: Iterable[str], layout: _Layout) -> Iterator[list[float]]:
         row = []
         for column, cell in enumerate(cells[:width]):
             try:
-                row.append(float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
+                row.append(float(cell.replace(",", ".")))
             except ValueError:
                 if cell.casefold() not in MISSING and (not layout.names or is_standard(layout.names[column])):
                     raise InputError(f"line {number}: {cell[:40]!r} is not a number") from None

@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 from phytoscan.app import read_traits
@@ -7,6 +8,16 @@ from phytoscan.core import InputError
 def values_of(tmp_path, text, encoding="utf-8"):
     (tmp_path / "m.csv").write_text(text, encoding)
     return {row.trait: row.value for row in read_traits(tmp_path / "m.csv")}
+
+
+def test_measurements_are_found_on_a_later_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Measured by", "the night shift"])
+    sheet = book.create_sheet()
+    sheet.append(["plant", "height (cm)"])
+    sheet.append(["pot\N{NO-BREAK SPACE}1", "48,6"])
+    book.save(tmp_path / "m.xlsx")
+    assert [(row.plant, row.value) for row in read_traits(tmp_path / "m.xlsx")] == [("pot 1", 486)]
 
 
 def test_a_unit_column_gives_the_unit(tmp_path):
@@ -21,6 +32,8 @@ def test_a_unit_column_gives_the_unit(tmp_path):
         "plant,height,unit,leaf_area,unit,leaves\na,4.86,cm,1.2,cm²,3\n",
         "plant,height,leaf_area,leaves,leaf area unit,height unit\na,4.86,1.2,3,sq cm,Centimetres\n",
         "plant,Height in cm,Leaf area in cm²,leaves,height of pot\na,4.86,1.2,3,9\n",
+        "plant,height,leaf_area (cm²),leaves\n,[cm],cm²,\na,4.86,1.2,3\n",
+        "plant;height;leaf_area;leaves\na;4,86 cm;120mm²;3\n",
         "plant,trait,value,unit\na,Height (cm),4.86,cm\na,leaf_area,1.2,cm²\na,leaves,3,-\n",
     ],
 )

@@ -136,6 +136,8 @@ def test_columns_without_a_header_are_told_by_their_values(tmp_path, row, arrays
         ("1 2 x\n4 5 6\n", "line 1"),
         ("#DIV/0!,2,3,1\n4,5,6,1\n", "line 1: '#DIV"),
         ("x,y,z\n1,2,3\n#N/A,5,6\n", "point 2"),
+        (",2,3\n4,5,6\n", "line 1 is not a row"),
+        ("n/a 2 3\n4 5 6\n", "line 1 is not a row"),
         ("1 2 3\n4 5\n", "line 2 has 2 columns"),
         ("3\n1 2 3\n", "count line says 3"),
         ("x y z label\n1 2 3 1.5\n", "1.5"),
