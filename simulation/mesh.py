@@ -1,7 +1,7 @@
 """Triangle meshes whose faces know their class and organ, and the shapes that plants are built from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +15,8 @@ from phytoscan.core.threads import thread_count
 class Mesh:
     """`vertices` (V, 3) float32 mm, and `faces` (F, 3) int32, counter-clockwise seen from outside.
 
-    `colour` (V, 3) float32 is RGB from 0 to 1. `label` and `instance` are (F,) int32, as in a `Cloud`. Each of the
-    three may be given as one value for the whole mesh.
+    `colour` (V, 3) float32 is RGB from 0 to 1. `label`, `instance` and `blade` are (F,) int32, as in a `Cloud`. Each
+    of the four may be given as one value for the whole mesh.
     """
 
     vertices: np.ndarray
@@ -24,6 +24,7 @@ class Mesh:
     colour: np.ndarray
     label: np.ndarray
     instance: np.ndarray
+    blade: np.ndarray = field(default_factory=lambda: np.array(0))
 
     def __post_init__(self) -> None:
         vertices, faces = np.size(self.vertices) // 3, np.size(self.faces) // 3
@@ -33,6 +34,7 @@ class Mesh:
             ("colour", np.float32, (vertices, 3)),
             ("label", np.int32, (faces,)),
             ("instance", np.int32, (faces,)),
+            ("blade", np.int32, (faces,)),
         ):
             object.__setattr__(self, name, np.array(np.broadcast_to(getattr(self, name), shape), dtype, order="C"))
 
@@ -43,9 +45,12 @@ class Mesh:
     def select(self, faces: np.ndarray) -> "Mesh":
         """The faces picked by a boolean mask or indices, with only the vertices that they use."""
         used, renumbered = np.unique(self.faces[faces], return_inverse=True)
-        return Mesh(
-            self.vertices[used], renumbered.reshape(-1, 3), self.colour[used], self.label[faces], self.instance[faces]
-        )
+        organs = self.label[faces], self.instance[faces], self.blade[faces]
+        return Mesh(self.vertices[used], renumbered.reshape(-1, 3), self.colour[used], *organs)
+
+    def as_blades(self, count: int) -> "Mesh":
+        """The mesh with its faces dealt out in order to `count` blades of equally many."""
+        return replace(self, blade=np.repeat(np.arange(1, count + 1), len(self.faces) // max(count, 1)))
 
     def _area_vectors(self) -> np.ndarray:
         a, b, c = (self.vertices[self.faces[:, corner]] for corner in range(3))
@@ -67,15 +72,17 @@ class Mesh:
 
 
 def merge(meshes: Iterable[Mesh]) -> Mesh:
-    """One mesh of many. None at all give an empty mesh."""
+    """One mesh of many, whose blades are numbered on from one part to the next. None at all give an empty mesh."""
     parts = [Mesh(np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(3), np.zeros(0), np.zeros(0)), *meshes]
     offsets = np.cumsum([0] + [len(part.vertices) for part in parts[:-1]])
+    blades_before = np.cumsum([0] + [part.blade.max(initial=0) for part in parts[:-1]])
     return Mesh(
         np.concatenate([part.vertices for part in parts]),
         np.concatenate([part.faces + offset for part, offset in zip(parts, offsets, strict=True)]),
         np.concatenate([part.colour for part in parts]),
         np.concatenate([part.label for part in parts]),
         np.concatenate([part.instance for part in parts]),
+        np.concatenate([part.blade + (part.blade > 0) * n for part, n in zip(parts, blades_before, strict=True)]),
     )
 
 
@@ -153,6 +160,7 @@ def sample_surface(mesh: Mesh, spacing: float, rng: np.random.Generator) -> Clou
         colour=np.rint(255 * np.einsum("nc,ncd->nd", weights, mesh.colour[corners]).clip(0, 1)),
         label=mesh.label[faces],
         instance=mesh.instance[faces],
+        blade=mesh.blade[faces],
     )
 
 
@@ -173,6 +181,6 @@ def nearest_faces(mesh: Mesh, xyz: np.ndarray, spacing: float = 0.7) -> tuple[np
 
 
 def with_true_labels(cloud: Cloud, mesh: Mesh, spacing: float = 0.7) -> Cloud:
-    """`cloud` with the class and instance of the nearest surface. Take `spacing` mm near the cloud's own."""
+    """`cloud` with the class, leaf and blade of the nearest surface. Take `spacing` mm near the cloud's own."""
     faces, _ = nearest_faces(mesh, cloud.xyz, spacing)
-    return replace(cloud, label=mesh.label[faces], instance=mesh.instance[faces])
+    return replace(cloud, label=mesh.label[faces], instance=mesh.instance[faces], blade=mesh.blade[faces])

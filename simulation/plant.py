@@ -66,9 +66,9 @@ class TrueSkeleton:
 
 @dataclass(frozen=True, eq=False)
 class Plant:
-    """`kind` is tomato or rice. `axes` are the centre lines of the stem and of what grows from it.
+    """`kind` names the crop. `axes` are the centre lines of the stem and of what grows from it.
 
-    For a tomato, a leaf's instance is its rank, and `axes[rank]` is its petiole and rachis.
+    On a shoot, a leaf's instance is its rank, and `axes[rank]` is its petiole and rachis, or a grass leaf's midrib.
     """
 
     kind: str

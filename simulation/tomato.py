@@ -5,18 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from phytoscan.core.crops import STEMWORK
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import unit
 from phytoscan.simulation.mesh import merge, tube
 from phytoscan.simulation.plant import Axis, Plant, TrueSkeleton
 from phytoscan.simulation.plants.cultivars import Form, draw_form
-from phytoscan.simulation.plants.curves import arc_lengths
-from phytoscan.simulation.plants.leaves import STEMWORK, Grower, Organ
+from phytoscan.simulation.plants.curves import arc_lengths, leave_stalk
+from phytoscan.simulation.plants.leaves import Grower, Organ
 from phytoscan.simulation.plants.pots import Pot, Stick
-from phytoscan.simulation.plants.tomato_truth import tomato_traits
+from phytoscan.simulation.plants.shoot import GOLDEN_ANGLE
+from phytoscan.simulation.plants.truth import TrueLeaf, shoot_traits
 
 HEIGHTS = (20.0, 1000.0)
-GOLDEN_ANGLE = 137.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +38,13 @@ def grow_tomato(
     height: float | None = None,
     pot: bool = True,
     stick: bool | None = None,
+    trusses: int = 0,
 ) -> Plant:
     """A tomato plant in the booth's frame. What is left as None is drawn at random.
 
     `height` is that of the stem's tip above the soil, in mm; random plants have 40 to 740. The plant's `axes` are
-    its stem and then the petiole and rachis of each leaf by rank, each of which starts at its node.
+    its stem and then the petiole and rachis of each leaf by rank, each of which starts at its node. A tall plant may
+    have a first truss of buds; `trusses` adds that many older ones, in flower or in fruit.
     """
     form = draw_form(rng, cultivar)
     height = 40 + 700 * rng.beta(1.3, 1.0) if height is None else height
@@ -59,7 +62,7 @@ def grow_tomato(
     stem, nodes = _grow_stem(rng, form, layout, base, height, girth, support)
     grower = Grower(rng, form, container.lift if pot else np.asarray)
     leaves = _grow_leaves(grower, layout, stem, nodes, support)
-    extras = _grow_shoots(grower, layout, stem, nodes, leaves)
+    extras = _grow_shoots(grower, layout, stem, nodes, leaves) + _grow_trusses(grower, stem, nodes, trusses)
 
     shade = np.linspace(rng.uniform(0.75, 1), 1.1, len(stem.path))[:, None]
     stalk = tube(stem.path, stem.radius, form.stem_colour * shade, STEMWORK, sides=14)
@@ -70,7 +73,9 @@ def grow_tomato(
     axes = (stem, *(leaf.rachis._replace(parent=0) for leaf in leaves))
     petiolules = [stalk._replace(parent=rank) for rank, leaf in enumerate(leaves, 1) for stalk in leaf.stalks]
     skeleton = TrueSkeleton.from_axes([*axes, *petiolules, *(extra.rachis._replace(parent=0) for extra in extras)])
-    return Plant("tomato", form.cultivar, merge(parts), skeleton, tomato_traits(body, stem, nodes, leaves), axes)
+    midlines = [TrueLeaf(leaf.rachis.path, leaf.length, *leaf.end_blade) for leaf in leaves]
+    traits = shoot_traits(body, stem, nodes, midlines)
+    return Plant("tomato", form.cultivar, merge(parts), skeleton, traits, axes)
 
 
 def _lay_out_leaves(rng: np.random.Generator, form: Form, height: float) -> _Layout:
@@ -158,8 +163,7 @@ def _tie(rng: np.random.Generator, xy: np.ndarray, rise: np.ndarray, radius: np.
 def _heading(stem: Axis, node: int, bearing: float, degrees: float) -> np.ndarray:
     """The unit direction at `degrees` from the stem's, towards a compass `bearing`."""
     upward = unit(stem.path[min(node + 2, len(stem.path) - 1)] - stem.path[node - 2])
-    outward = unit(np.cross(np.cross(upward, [np.cos(bearing), np.sin(bearing), 0]), upward))
-    return np.cos(np.radians(degrees)) * upward + np.sin(np.radians(degrees)) * outward
+    return leave_stalk(upward, bearing, np.radians(degrees))
 
 
 def _clear_of(stick: Stick, node: np.ndarray, bearing: float) -> float:
@@ -202,4 +206,16 @@ def _grow_shoots(grower: Grower, layout: _Layout, stem: Axis, nodes: np.ndarray,
         node = (nodes[-3] + nodes[-2]) // 2
         heading = _heading(stem, node, rng.uniform(0, 6.3), rng.uniform(35, 65))
         organs.append(grower.truss(stem.path[node], heading, rng.uniform(22, 60)))
+    return organs
+
+
+def _grow_trusses(grower: Grower, stem: Axis, nodes: np.ndarray, count: int) -> list[Organ]:
+    """Trusses on the upper half of the stem, each between two leaves."""
+    rng, between = grower.rng, (nodes[:-1] + nodes[1:])[len(nodes) // 2 :] // 2
+    organs = []
+    for node in rng.permutation(between)[:count] if count else ():
+        length = rng.uniform(0.06, 0.2) * arc_lengths(stem.path)[-1]
+        fruit = length * rng.uniform(0.05, 0.2) * (rng.random() < 0.4)
+        heading = _heading(stem, node, rng.uniform(0, 2 * np.pi), rng.uniform(30, 75))
+        organs.append(grower.truss(stem.path[node], heading, length, fruit))
     return organs

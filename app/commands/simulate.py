@@ -3,6 +3,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from phytoscan.app.commands.options import KINDS
+
 commands = typer.Typer()
 
 
@@ -21,14 +23,16 @@ def demo(
 
 @commands.command()
 def simulate(
-    kind: Annotated[Literal["tomato", "rice"], typer.Argument(help="Tomato goes to the booth, rice to the turntable.")],
+    kind: Annotated[
+        str, typer.Argument(metavar=KINDS, help="Rice goes to the turntable, and all others to the booth.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write, or to add to.")],
     count: Annotated[int, typer.Option(metavar="N", help="How many plants.")] = 1,
     seed: Annotated[int, typer.Option(metavar="N", help="Each seed gives plants of its own.")] = 0,
     cultivar: Annotated[
-        str | None, typer.Option(metavar="NAME", help="truss, cocktail or cherry; compact, intermediate or open.")
+        str | None, typer.Option(metavar="NAME", help="Of tomato or rice, or the habit of a `plant`.")
     ] = None,
-    height: Annotated[float | None, typer.Option(metavar="MM", help="Of a tomato's stem. Default: 40 to 740.")] = None,
+    height: Annotated[float | None, typer.Option(metavar="MM", help="Of a shoot. Default: any that fits.")] = None,
     scale: Annotated[float, typer.Option(help="Size of the pictures: 0.25 is quick and coarse.")] = 1.0,
     varied: Annotated[
         bool, typer.Option("--varied", help="Give each plant other light and small rig faults, for training.")

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.capture import CaptureWriter
-from phytoscan.core.cloud import CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import PANICLE, find_crop
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.geometry import rigid, rotation_about
@@ -27,7 +28,7 @@ SCALES = (0.05, 3.0)
 
 @dataclass(frozen=True, eq=False)
 class ScannedPlant:
-    """The truth, and the reconstructed `cloud` with the true class and instance of every point."""
+    """The truth, and the reconstructed `cloud` with the true class, leaf and blade of every point."""
 
     name: str
     plant: Plant
@@ -50,34 +51,29 @@ def scan_plant(
     settings: BoothSettings | None = None,
     capture: PathLike | None = None,
 ) -> ScannedPlant:
-    """Grow plant number `index` of a `seed`, scan it and reconstruct it: a tomato in the booth, rice on the turntable.
+    """Grow plant number `index` of a `seed`, scan it and reconstruct it: a shoot in the booth, rice on the turntable.
 
         scanned = scan_plant("tomato", seed=3)
         scanned.cloud.label, scanned.plant.trait("leaf_angle", rank=2)
 
-    `height` (mm) and `settings` are for tomatoes. `scale` shrinks the pictures, for a quick and coarse cloud. `varied`
+    `height` (mm) and `settings` are for shoots. `scale` shrinks the pictures, for a quick and coarse cloud. `varied`
     gives the same plant a rig of its own, with other light and small faults. `capture` is a folder for the frames.
     """
-    if kind not in CLASSES:
-        raise InputError(f"only {' and '.join(CLASSES)} can be simulated, not {kind!r}")
+    from phytoscan.simulation.growing import grow_plant, growth_form
+
+    crop = find_crop(kind)
     if min(seed, index) < 0:
         raise InputError(f"a seed cannot be negative, and this one is {min(seed, index)}")
     if not SCALES[0] <= scale <= SCALES[1]:
         raise InputError(f"the pictures' scale must be {SCALES[0]:g} to {SCALES[1]:g}, not {scale:g}")
-    name, (growth, rig) = plant_name(kind, seed, index), np.random.default_rng([seed, index]).spawn(2)
-    if kind == "tomato":
-        from phytoscan.simulation.tomato import grow_tomato
-
-        plant = grow_tomato(growth, cultivar, height)
-        cloud = scan_in_booth(plant, name, rig, scale, varied, settings, capture)
-    else:
-        from phytoscan.simulation.rice import grow_rice
-
-        if height is not None:
-            raise InputError("a height can be chosen for tomatoes only")
-        plant = grow_rice(growth, cultivar)
+    name, (growth, rig) = plant_name(crop.name, seed, index), np.random.default_rng([seed, index]).spawn(2)
+    plant = grow_plant(growth, crop.name, cultivar, height)
+    if crop.anatomy is PANICLE:
         cloud = scan_on_turntable(plant, name, rig, scale, varied, capture=capture)
-    facts = {"plant": name, "kind": kind, "cultivar": plant.cultivar, "classes": list(CLASSES[kind]), "simulated": True}
+    else:
+        cloud = scan_in_booth(plant, name, rig, scale, varied, settings, capture)
+    facts: dict[str, Any] = {"plant": name, "kind": crop.name, "cultivar": plant.cultivar, "form": growth_form(plant)}
+    facts |= {"classes": list(crop.classes), "simulated": True}
     return ScannedPlant(name, plant, replace(cloud, meta={**cloud.meta, **facts}))
 
 
@@ -90,28 +86,28 @@ def scan_in_booth(
     settings: BoothSettings | None = None,
     capture: PathLike | None = None,
 ) -> Cloud:
-    """The carved cloud of a tomato, with its true labels. The arguments are those of `scan_plant`."""
+    """The carved cloud of a shoot, with its true labels. The arguments are those of `scan_plant`."""
     from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
     from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth
-    from phytoscan.simulation.plants.tomato_truth import label_hull
+    from phytoscan.simulation.plants.truth import label_hull
     from phytoscan.simulation.rendering.look import Look
 
     calibration = booth_calibration(scale, rng=rng if varied else None)
     look, cameras = Look.draw(rng) if varied else Look(), calibration.cameras
     error = rng.uniform(0, 0.025) * varied
-    images = render_booth(plant.mesh, [_nudged(camera, rng, error) for camera in cameras], rng, look)
+    images = render_booth(plant.mesh, [nudged(camera, rng, error) for camera in cameras], rng, look)
     if capture is not None:
         with CaptureWriter(capture, "booth", name, calibration) as writer:
             parallel_map(lambda view: writer.add(images[view], "colour", cameras[view].name), range(len(cameras)))
             writer.finish()
-    settings = settings or (BoothSettings())
+    settings = settings or BoothSettings()
     if varied and not settings.strict and settings.thresholds is None:
         settings = _as_some_user(rng, settings, look.level * look.tint[2])
     settings = replace(settings, bounds=settings.bounds or (*BOUNDS[0], *BOUNDS[1]))
     return label_hull(reconstruct_booth(cameras, images, settings=settings).cloud, plant.mesh)
 
 
-def _nudged(camera: Camera, rng: np.random.Generator, degrees: float) -> Camera:
+def nudged(camera: Camera, rng: np.random.Generator, degrees: float) -> Camera:
     """The camera as it really stands, a little off its calibration."""
     turn = rigid(rotation_about(rng.normal(size=3), degrees * rng.normal(1, 0.4)))
     return replace(camera, camera_from_world=turn @ camera.camera_from_world)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from phytoscan.core.geometry import unit
+
 
 class Curve(NamedTuple):
     """`points` (..., n, 3) in mm with a right-handed frame at each: `along`, `left` and `up`."""
@@ -39,13 +41,36 @@ def arch(
     share = np.linspace(0, 1, steps)
     bearing = np.arctan2(direction[..., 1:2], direction[..., :1]) + swerve * share
     from_down = np.arccos(np.clip(-direction[..., 2:], -1, 1)) * np.exp(-droop * share**stiffness)
+    return trace(start, from_down, bearing, roll + twist * share, length[..., 0])
+
+
+def trace(start: np.ndarray, from_down: np.ndarray, bearing: np.ndarray, roll: np.ndarray, length: ArrayLike) -> Curve:
+    """Curves of `length` (...) from `start` (..., 3), given three angles (..., n) at each of their even points.
+
+    These are the angle from straight down, the compass bearing, and the roll of the frame about the curve.
+    """
+    length, steps = np.asarray(length)[..., None], from_down.shape[-1]
     reach = np.sin(from_down)
     along = np.stack([reach * np.cos(bearing), reach * np.sin(bearing), -np.cos(from_down)], axis=-1)
     level = np.stack([-np.sin(bearing), np.cos(bearing), np.zeros_like(bearing)], axis=-1)
-    rolled = (roll + twist * share)[..., None]
+    rolled = roll[..., None]
     left = np.cos(rolled) * level + np.sin(rolled) * np.cross(along, level)
     travelled = np.cumsum(along, axis=-2) - (along + along[..., :1, :]) / 2
     return Curve(start[..., None, :] + travelled * length[..., None] / (steps - 1), along, left, np.cross(along, left))
+
+
+def meander(rng: np.random.Generator, count: int, steps: int, waves: float = 1.5) -> np.ndarray:
+    """(count, steps) smooth random values of about unit size that start at zero, with up to some `waves` waves."""
+    pace, phase = rng.uniform(0, 2 * np.pi * waves, (count, 1, 3)), rng.uniform(0, 2 * np.pi, (count, 1, 3))
+    values = np.sin(np.linspace(0, 1, steps)[:, None] * pace + phase).sum(axis=-1)
+    return 0.6 * (values - values[:, :1])
+
+
+def leave_stalk(upward: np.ndarray, bearing: ArrayLike, angle: ArrayLike) -> np.ndarray:
+    """Unit directions (..., 3) at `angle` (...) from a stalk's unit direction `upward` (..., 3), towards `bearing`."""
+    bearing, angle = np.asarray(bearing), np.asarray(angle)[..., None]
+    compass = np.stack([np.cos(bearing), np.sin(bearing), np.zeros_like(bearing)], axis=-1)
+    return np.cos(angle) * upward + np.sin(angle) * unit(np.cross(np.cross(upward, compass), upward))
 
 
 def branch_off(host: Curve, spread: ArrayLike, lift: ArrayLike) -> np.ndarray:

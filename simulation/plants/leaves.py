@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phytoscan.core.crops import SHOOT_CLASSES
+from phytoscan.core.crops import FOLIAGE, STEMWORK
 from phytoscan.simulation.mesh import Mesh, ellipsoid, merge, sheets, tube
 from phytoscan.simulation.plant import Axis
-from phytoscan.simulation.plants.blades import paint_blades, shape_blades
+from phytoscan.simulation.plants.blades import blade_widths, paint_blades, shape_blades
 from phytoscan.simulation.plants.cultivars import Form
 from phytoscan.simulation.plants.curves import Curve, arc_lengths, arch, branch_off
 
-STEMWORK, OTHER = SHOOT_CLASSES.index("stemwork"), SHOOT_CLASSES.index("other")
 RACHIS_STEPS, STALK_STEPS = 41, 7
 
 # Lifts points (..., 3) out of the soil and the pot.
@@ -22,12 +21,16 @@ Ground = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Organ:
-    """`rachis` starts on the stem's centre line, `stalks` branch from it, and `length` (mm) runs on to the tip."""
+    """`rachis` starts on the stem's centre line, `stalks` branch from it, and `length` (mm) runs on to the tip.
+
+    `end_blade` is the length and width of a leaf's terminal blade, in mm.
+    """
 
     mesh: Mesh
     rachis: Axis
     stalks: tuple[Axis, ...]
     length: float
+    end_blade: tuple[float, float] = (0.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +63,12 @@ class Grower:
         parts = [
             tube(rachis.points, radius, form.stem_colour, STEMWORK, rank, sides=8),
             tube(stalks.points, thick, (form.stem_colour + colour) / 2, STEMWORK, rank, sides=6),
-            sheets(blades, paint_blades(rng, blades.shape, colour), OTHER, rank),
+            sheets(blades, paint_blades(rng, blades.shape, colour), FOLIAGE, rank).as_blades(len(blades)),
             *self._small_leaflets(rachis, places, stalks, sizes, colour, rank),
         ]
         branches = tuple(Axis(path, radii, instance=rank) for path, radii in zip(stalks.points, thick, strict=True))
         total = arc_lengths(np.vstack([rachis.points, blades[0, :, 3]]))[-1]
-        return Organ(merge(parts), Axis(rachis.points, radius, instance=rank), branches, total)
+        return Organ(merge(parts), Axis(rachis.points, radius, instance=rank), branches, total, _size_of_first(blades))
 
     def resting_leaf(
         self, node: np.ndarray, direction: np.ndarray, length: float, age: float, pairs: int, rank: int
@@ -92,13 +95,13 @@ class Grower:
         blade = self.ground(shape_blades(rng, midrib, rng.uniform(0.24, 0.52, 1), np.zeros(1), 0.5, 0.2))
         parts = [
             tube(path, radius, form.stem_colour, STEMWORK, rank, sides=6),
-            sheets(blade, paint_blades(rng, blade.shape, self._leaf_colour(1)), OTHER, rank),
+            sheets(blade, paint_blades(rng, blade.shape, self._leaf_colour(1)), FOLIAGE, rank).as_blades(1),
         ]
         total = arc_lengths(np.vstack([path, blade[0, :, 3]]))[-1]
-        return Organ(merge(parts), Axis(path, radius, instance=rank), (), total)
+        return Organ(merge(parts), Axis(path, radius, instance=rank), (), total, _size_of_first(blade))
 
-    def truss(self, node: np.ndarray, direction: np.ndarray, length: float) -> Organ:
-        """A stalk of buds, some of them in flower."""
+    def truss(self, node: np.ndarray, direction: np.ndarray, length: float, fruit: float = 0.0) -> Organ:
+        """A stalk of buds, some of them in flower, or of fruit whose largest has a radius of `fruit` mm."""
         rng, form = self.rng, self.form
         peduncle = arch(node, direction, length, rng.uniform(0.4, 1.4), 15, rng.normal(0, 0.4))
         count = int(rng.integers(4, 9))
@@ -109,11 +112,14 @@ class Grower:
         size = length / 10 * np.linspace(1.1, 0.5, count)[:, None, None]
         axes = size * np.stack([0.45 * tips.left, 0.45 * tips.up, tips.along], axis=1)
         colours = np.where((size[:, 0] > 4.5) & (rng.random() < 0.5), [0.8, 0.7, 0.15], form.leaf_colour * 1.15)
+        if fruit:
+            axes = size / size.max() * fruit * np.stack([tips.left, tips.up, tips.along], axis=1)
+            colours = np.where(rng.random((count, 1)) < 0.2, [0.6, 0.15, 0.08], form.leaf_colour * 1.4)
         radius = np.linspace(1.3, 0.7, 15) * form.stalk_girth
         parts = [
             tube(peduncle.points, radius, form.stem_colour, STEMWORK, sides=6),
             tube(pedicels.points, 0.55, form.stem_colour, STEMWORK, sides=5),
-            ellipsoid(tips.points + 0.8 * axes[:, 2], axes, colours, OTHER, sides=6),
+            ellipsoid(tips.points + 0.8 * axes[:, 2], axes, colours, FOLIAGE, sides=6),
         ]
         return Organ(merge(parts), Axis(peduncle.points, radius), (), length)
 
@@ -128,7 +134,7 @@ class Grower:
             turn = bearing + 2.4 * index
             heading = branch_off(tip, 0.5 * np.cos(turn), 0.5 * np.sin(turn))
             leaf = self.leaf(tip.points, heading, share * length, 0, 1 + (length > 15), 0).mesh
-            parts.append(replace(leaf, label=np.array(OTHER)))
+            parts.append(replace(leaf, label=np.array(FOLIAGE)))
         return Organ(merge(parts), Axis(stalk.points, radius), (), length)
 
     def _leaf_colour(self, age: float) -> np.ndarray:
@@ -190,8 +196,12 @@ class Grower:
         blades = self.ground(shape_blades(rng, midribs, width, lobing, form.curl, form.ruffle))
         return [
             tube(self.ground(stalk.points), 0.6 * form.stalk_girth, colour, STEMWORK, rank, sides=5),
-            sheets(blades, paint_blades(rng, blades.shape, colour), OTHER, rank),
+            sheets(blades, paint_blades(rng, blades.shape, colour), FOLIAGE, rank).as_blades(len(blades)),
         ]
+
+
+def _size_of_first(blades: np.ndarray) -> tuple[float, float]:
+    return arc_lengths(blades[0, :, 3])[-1], blade_widths(blades[:1])[0]
 
 
 def _rachis_index(share: np.ndarray) -> np.ndarray:

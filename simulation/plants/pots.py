@@ -1,14 +1,12 @@
-"""What a tomato stands in and leans on: pot, soil, stick and ties."""
+"""What a plant stands in and leans on: pot, soil, stick and ties."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from phytoscan.core.crops import SHOOT_CLASSES
+from phytoscan.core.crops import SOIL, STICK
 from phytoscan.core.geometry import unit
 from phytoscan.simulation.mesh import Mesh, merge, sheets, tube
-
-SOIL, STICK = SHOOT_CLASSES.index("soil"), SHOOT_CLASSES.index("stick")
 
 _BLACK, _TERRACOTTA, _GREY, _WOOL = (0.1, 0.1, 0.1), (0.42, 0.22, 0.14), (0.25, 0.26, 0.27), (0.45, 0.41, 0.27)
 _BAMBOO, _DARK_GREEN = (0.5, 0.42, 0.25), (0.12, 0.24, 0.15)

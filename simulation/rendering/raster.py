@@ -56,11 +56,16 @@ def paint(image: np.ndarray, screen: np.ndarray, faces: np.ndarray, colours: np.
     _fill(screen, faces, np.ascontiguousarray(colours, np.float32), np.zeros(image.shape[:2], np.float32), image)
 
 
-def cover(shape: tuple[int, int], screen: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(h, w) bool: the pixels whose centre lies in a face."""
+def nearness(shape: tuple[int, int], screen: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """(h, w) float32: the nearness of the nearest face at each pixel's centre, or 0 where there is none."""
     nearest = np.zeros(shape, np.float32)
     _fill(screen, faces, np.zeros((0, 3), np.float32), nearest, np.zeros((0, 0, 3), np.uint8))
-    return nearest > 0
+    return nearest
+
+
+def cover(shape: tuple[int, int], screen: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """(h, w) bool: the pixels whose centre lies in a face."""
+    return nearness(shape, screen, faces) > 0
 
 
 def top_view_area(mesh: Mesh, pixels: int = 1000) -> float:

@@ -4,13 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import FOLIAGE, SOIL, STEMWORK, STICK
 from phytoscan.core.errors import InputError
 from phytoscan.simulation.mesh import merge, sheets, tube
 from phytoscan.simulation.plant import Axis
 from phytoscan.simulation.plants.cultivars import CULTIVARS
-from phytoscan.simulation.plants.leaves import OTHER, STEMWORK, Organ
-from phytoscan.simulation.plants.pots import SOIL, STICK
-from phytoscan.simulation.plants.tomato_truth import label_hull, tomato_traits
+from phytoscan.simulation.plants.truth import TrueLeaf, label_hull, shoot_traits
 from phytoscan.simulation.tomato import grow_tomato
 
 GREEN = (0.2, 0.4, 0.2)
@@ -53,19 +52,21 @@ def test_any_plant_agrees_with_its_truth(seed, cultivar, height):
 
 def test_true_traits_of_a_plant_worked_out_by_hand():
     stem = Axis(np.linspace((0, 0, 10), (0, 0, 210), 201), np.full(201, 4.0))
-    leaves = []
+    leaves, blades = [], []
     for rank, (z, direction) in enumerate([(60, (1, 0, 0)), (130, (0, 0.5, 0.75**0.5))], 1):
         path = np.array([0, 0, z]) + np.linspace(0, 50, 11)[:, None] * direction
-        blade = rectangle(path[-1], (30, 0, 0), (0, 20, 0), OTHER, rank)
-        leaves.append(Organ(blade, Axis(path, np.ones(11)), (), 80.0))
-    body = merge([tube(stem.path, 4, GREEN, STEMWORK, sides=40), *(leaf.mesh for leaf in leaves)])
-    truth = {(row.trait, row.rank): row.value for row in tomato_traits(body, stem, np.array([50, 120]), leaves)}
+        blades.append(rectangle(path[-1], (30, 0, 0), (0, 20, 0), FOLIAGE, rank).as_blades(1))
+        leaves.append(TrueLeaf(path, 80.0, 30.0, 20.0))
+    body = merge([tube(stem.path, 4, GREEN, STEMWORK, sides=40), *blades])
+    truth = {(row.trait, row.rank): row.value for row in shoot_traits(body, stem, np.array([50, 120]), leaves)}
     expected = {
         ("height", None): 200,
         ("width", None): np.hypot(80, 45),
         ("projected_area", None): 1200 + 16 * np.pi,
         ("total_leaf_area", None): 1200,
         ("stem_diameter", None): 8,
+        ("blade_count", None): 2,
+        ("node_height", 2): 120,
         ("internode_length", 2): 70,
         ("phyllotactic_angle", 2): 90,
         ("leaf_angle", 1): 90,
@@ -83,8 +84,8 @@ def test_plants_spiral_both_ways_near_the_golden_angle():
 
 
 def test_a_seedling_can_be_bare():
-    assert set(grow(0, height=50, pot=False, stick=False).mesh.label) == {STEMWORK, OTHER}
-    assert set(grow(0, height=50, stick=True).mesh.label) == {SOIL, STICK, STEMWORK, OTHER}
+    assert set(grow(0, height=50, pot=False, stick=False).mesh.label) == {STEMWORK, FOLIAGE}
+    assert set(grow(0, height=50, stick=True).mesh.label) == {SOIL, STICK, STEMWORK, FOLIAGE}
 
 
 def test_the_mound_over_the_soil_is_soil_and_the_stem_in_it_is_stem():

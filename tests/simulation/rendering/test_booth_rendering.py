@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from phytoscan.core.camera import Camera
+from phytoscan.core.crops import FOLIAGE
 from phytoscan.core.formats.cameras.dispatch import read_cameras
 from phytoscan.core.formats.images import read_image
 from phytoscan.simulation.booth import RING_RADIUS, booth_calibration, render_booth, render_silhouettes
 from phytoscan.simulation.mesh import Mesh, ellipsoid, merge
-from phytoscan.simulation.plants.leaves import OTHER
 from phytoscan.simulation.rendering.look import Look
 from phytoscan.simulation.tomato import grow_tomato
 
@@ -88,7 +88,7 @@ def test_the_booth_and_its_pictures_resemble_the_real_ones(real_data, tomato):
         assert np.linalg.norm(real.centre - camera.centre) < 0.125 * RING_RADIUS
         assert np.abs(real.project(probes) - camera.project(probes)).max() < 200
     photograph, classes = (read_image(next((folder / part).glob("*_07.png"))) for part in ("images", "annotations"))
-    leaves = tomato.select(tomato.label == OTHER)
+    leaves = tomato.select(tomato.label == FOLIAGE)
     image, mask = render_booth(leaves, ours[7:8])[0], render_silhouettes(leaves, ours[7:8])[0]
     assert np.median(image[mask], axis=0) == pytest.approx(np.median(photograph[classes == 1], axis=0), abs=18)
     assert np.median(image[~mask], axis=0) == pytest.approx(np.median(photograph[classes == 0], axis=0), abs=22)
