@@ -32,7 +32,7 @@ __all__, __getattr__ = lazy_exports(
         "learning.preview": ["preview_augmentations"],
         "learning.rank": ["rank_clouds"],
         "synthetic.retrain": ["retrain"],
-        "learning.segment": ["load_model", "model_path", "save_model", "segment"],
+        "learning.segment": ["load_model", "model_path", "save_model", "segment", "segment_files", "set_roles"],
         "learning.study": ["study"],
         "learning.train": ["train"],
     },

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
+from phytoscan.core.crops import GrowthForm
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import FORMAT, check_format, json_text, parsing
+from phytoscan.core.threads import import_torch
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +29,24 @@ ARCHITECTURES = {
 # Architectures that label clouds without PyTorch: a function from a `Model` to its `Predictor`.
 PREDICTORS = {"unet": "phytoscan.segmentation.networks.unet.inference:unet_predictor"}
 
-Predictor = Callable[[Cloud], np.ndarray]
-
 SMALLEST_PLANT = 5.0  # mm across. No plant is as many metres across, nor scanned when smaller.
+
+
+class Prediction(NamedTuple):
+    """What a model says of N points. All but the class `probabilities` (N, C) are None unless it has learnt them.
+
+    `blade` and `leaf` (N,) number the single blades and the whole leaves from 1, in no set order, with 0 for none.
+    `main_stem` (N,) is the probability of lying on the main stem.
+    """
+
+    probabilities: np.ndarray
+    blade: np.ndarray | None = None
+    leaf: np.ndarray | None = None
+    main_stem: np.ndarray | None = None
+    form: GrowthForm | None = None
+
+
+Predictor = Callable[[Cloud], Prediction]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +88,9 @@ class Model:
 
     @cached_property
     def predictor(self) -> Predictor:
-        """From a cloud of N finite points to (N, C) class probabilities. Built on first use, then kept."""
+        """From a cloud of N finite points to a `Prediction`. Built on first use, then kept."""
+        if self.architecture not in PREDICTORS:
+            import_torch()
         path = PREDICTORS.get(self.architecture, "phytoscan.segmentation.networks.base:network_predictor")
         return resolve_name(path)(self)
 
@@ -99,8 +118,10 @@ def finite_points(cloud: Cloud) -> tuple[Cloud, np.ndarray | slice]:
 def segment_cloud(cloud: Cloud, model: Model) -> Cloud:
     """`cloud` with a `label` and a `confidence` for every point, in the same order.
 
-    A point with a coordinate that is not finite stays unlabelled. Leaf instances belong to the old labels and are
-    dropped. The result does not depend on the order of the points.
+    A model that has learnt organs also gives `blade`, the scalars `leaf_group` (unranked leaves) and `main_stem` (a
+    probability), and the growth form as `meta["form"]`. Ranks belong to the old labels and are dropped. A point with
+    a coordinate that is not finite, or for which the model names no class, stays
+    unlabelled. The result does not depend on the order of the points.
     """
     finite, where = finite_points(cloud)
     size = plant_size(finite.xyz)
@@ -110,9 +131,24 @@ def segment_cloud(cloud: Cloud, model: Model) -> Cloud:
             "The cloud is %.0f mm across, and the model learnt from %.0f to %.0f mm. Check the units.",
             *(size, smallest, largest),
         )
-    probabilities = model.predictor(replace(finite, label=None, instance=None, confidence=None))
-    best = probabilities.argmax(axis=1)
-    label, confidence = np.full(len(cloud), UNLABELLED, np.int32), np.zeros(len(cloud), np.float32)
-    label[where], confidence[where] = best, probabilities[np.arange(len(best)), best]
-    meta = {**cloud.meta, "classes": list(model.classes)}
-    return replace(cloud, label=label, instance=None, confidence=confidence, meta=meta)
+    said = model.predictor(replace(finite, label=None, instance=None, confidence=None, blade=None))
+
+    def spread(values: np.ndarray, unknown: float) -> np.ndarray:
+        result = np.full(len(cloud), unknown, values.dtype)
+        result[where] = values
+        return result
+
+    best = said.probabilities.argmax(axis=1)
+    confidence = said.probabilities[np.arange(len(best)), best]
+    hints = {"leaf_group": said.leaf, "main_stem": said.main_stem}
+    scalars = {name: values for name, values in cloud.scalars.items() if name not in hints}
+    meta = {key: value for key, value in cloud.meta.items() if key != "form"} | {"classes": list(model.classes)}
+    return replace(
+        cloud,
+        label=spread(np.where(confidence > 0, best, UNLABELLED), UNLABELLED),
+        confidence=spread(confidence, 0),
+        instance=None,
+        blade=None if said.blade is None else spread(said.blade, UNLABELLED),
+        scalars=scalars | {name: spread(values, 0) for name, values in hints.items() if values is not None},
+        meta=meta | ({"form": said.form} if said.form else {}),
+    )

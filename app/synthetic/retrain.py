@@ -1,31 +1,59 @@
 """Making the models that come with phytoscan, from simulated plants alone."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from phytoscan.app.learning.segment import save_model
 from phytoscan.app.learning.train import train_resumably
-from phytoscan.app.synthetic.training_scans import training_scan
+from phytoscan.app.synthetic.panicle_scans import panicle_scan
+from phytoscan.app.synthetic.training_scans import plant_scan
 from phytoscan.app.workers import WorkerLostError, Workers
-from phytoscan.core.cloud import CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import SHIPPED_MODELS
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
+from phytoscan.core.formats.outputs import check_outputs
+from phytoscan.core.threads import import_torch
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.training.recipes import Recipe, merged, preset
 
 log = logging.getLogger(__name__)
 
-PLANTS = {"tomato": 108, "rice": 90}
-RECIPES: dict[str, dict[str, Any]] = {
-    "tomato": {"steps": 3600, "validation": 0, "options": {"voxel": 2.0, "degrade": 0.35}},
-    "rice": {"steps": 1500, "validation": 0, "options": {"voxel": 0.8, "crop_points": 20_000, "degrade": 0.6}},
+SCANS_PER_JOB = 8  # Most scans take so little time that sending them one by one would keep the workers waiting.
+FEWEST_POINTS = 500  # A scan with fewer has failed.
+
+
+class Course(NamedTuple):
+    """What a shipped model is shown, how many `plants` of it, and how its recipe differs from the `unet` preset."""
+
+    scan: Callable[[int], Cloud]
+    plants: int
+    recipe: dict[str, Any]
+
+
+COURSES = {
+    "plant": Course(
+        plant_scan,
+        9000,
+        {
+            "steps": 20_000,
+            "batch_size": 20,
+            "repeats": 2,
+            "learning_rate": 0.003,
+            "precision": "auto",
+            "clip_gradient": 5.0,
+            "augment": {"resize": "off", "scale": (0.85, 1.18)},
+            "options": {"voxel": "auto", "widths": (32, 64, 64, 96, 96, 64, 64), "crop_points": 110_000},
+        },
+    ),
+    "rice": Course(panicle_scan, 90, {"steps": 1500, "options": {"voxel": 0.8, "crop_points": 20_000, "degrade": 0.6}}),
 }
 
 
@@ -42,11 +70,11 @@ def retrain(
     `changes` override keys of the recipe. Called again after an interruption, it goes on from `OUTPUT.checkpoint`.
     """
     recipe, path = shipped_recipe(kind, changes or {}), Path(output)
-    if path.is_dir():
-        raise InputError(f"{path}: it is a folder, and a model is one file")
+    check_outputs(path)
+    import_torch()
     path.parent.mkdir(parents=True, exist_ok=True)
     checkpoint = path.with_name(f"{path.name}.checkpoint")
-    dataset = simulate_dataset(kind, range(plants or PLANTS[kind]))
+    dataset = simulate_dataset(kind, range(plants or COURSES[kind].plants))
     model = compact(train_resumably(dataset, recipe, checkpoint, device=device))
     save_model(path, model)
     checkpoint.unlink(missing_ok=True)
@@ -54,23 +82,27 @@ def retrain(
 
 
 def shipped_recipe(kind: str, changes: Mapping[str, Any]) -> Recipe:
-    if kind not in RECIPES:
-        raise InputError(f"{kind!r} is not a model that comes with phytoscan. Choose from {', '.join(RECIPES)}")
-    return preset("unet", **merged(RECIPES[kind], changes))
+    if kind not in COURSES:
+        raise InputError(f"{kind!r} is not a model that can be retrained. Choose from {', '.join(COURSES)}")
+    return preset("unet", **merged(COURSES[kind].recipe | {"validation": 0}, changes))
 
 
-def simulate_dataset(kind: str, seeds: Iterable[int]) -> Dataset:
+def simulate_dataset(kind: str, seeds: Sequence[int]) -> Dataset:
     """One varied scan for each seed, made on all cores. A scan that comes out all but empty is left out."""
-    todo, clouds = list(seeds), dict[int, Cloud]()
+    size = max(1, min(SCANS_PER_JOB, len(seeds) // 100))
+    jobs, clouds = [seeds[start : start + size] for start in range(0, len(seeds), size)], dict[int, Cloud]()
     with Workers() as workers:
-        for done, (seed, cloud) in enumerate(workers.map(partial(training_scan, kind), todo), 1):
-            if isinstance(cloud, WorkerLostError):
-                raise cloud
-            if len(cloud) >= 500:
-                clouds[seed] = cloud
-            if done % 40 == 0 or done == len(todo):
-                log.info("Scanned %d of %d simulated plants.", done, len(todo))
-    return Dataset.from_clouds([clouds[seed] for seed in sorted(clouds)], CLASSES[kind])
+        for done, (job, scans) in enumerate(workers.map(partial(_scan_all, kind), jobs), 1):
+            if isinstance(scans, WorkerLostError):
+                raise scans
+            clouds |= {seed: cloud for seed, cloud in zip(job, scans, strict=True) if len(cloud) >= FEWEST_POINTS}
+            if 10 * done // len(jobs) > 10 * (done - 1) // len(jobs):
+                log.info("Scanned %d of %d simulated plants.", min(done * size, len(seeds)), len(seeds))
+    return Dataset.from_clouds([clouds[seed] for seed in sorted(clouds)], SHIPPED_MODELS[kind])
+
+
+def _scan_all(kind: str, seeds: Sequence[int]) -> list[Cloud]:
+    return [COURSES[kind].scan(seed) for seed in seeds]
 
 
 def compact(model: Model) -> Model:

@@ -1,117 +1,138 @@
-"""The simulated scans that the shipped models learn from: rigs far more varied, and far worse, than the nominal ones.
-
-Every cloud comes out of the real reconstruction. Its seeds are apart from those that `simulate` can be given.
-"""
+"""The simulated scans that the `plant` model learns from: every habit, as every kind of rig and scanner gives it."""
 
 from dataclasses import replace
 
-import cv2
 import numpy as np
-from scipy.spatial import KDTree
 
-from phytoscan.app.synthetic.scans import scan_on_turntable
-from phytoscan.core.cloud import Cloud
+from phytoscan.app.synthetic.hull_scans import booth_hull, ring_hull
+from phytoscan.core.cloud import UNLABELLED, Cloud
+from phytoscan.core.crops import SOIL, STEMWORK, STICK
 from phytoscan.core.geometry import rigid, rotation_about
-from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
-from phytoscan.reconstruction.carving.settings import BoothSettings
-from phytoscan.reconstruction.structured_light.reconstruct import TurntableSettings
-from phytoscan.segmentation.networks.unet.voxels import seen_colours
-from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth, render_silhouettes
-from phytoscan.simulation.plant import Plant
-from phytoscan.simulation.plants.pots import SOIL, STICK
-from phytoscan.simulation.plants.tomato_truth import label_hull
-from phytoscan.simulation.rendering.look import Look
-from phytoscan.simulation.rice import PANICLE, STEM, grow_rice
+from phytoscan.core.spatial.sampling import search_tree
+from phytoscan.simulation.growing import grow_plant, grow_shoot, place_shoot
+from phytoscan.simulation.mesh import Mesh, nearest_faces
+from phytoscan.simulation.plant import Axis
+from phytoscan.simulation.plants.curves import arc_lengths, point_at
+from phytoscan.simulation.plants.habits import HABITS
+from phytoscan.simulation.rice import grow_rice
+from phytoscan.simulation.scanners import laser_scan, phone_scan
 from phytoscan.simulation.tomato import grow_tomato
 
-_STREAM = 2**40
+SEED_STREAM = 2**40  # Keeps these plants apart from any that `simulate` can be asked for.
+
+# For each habit: its share of the scans, and the shares of those that come from the booth and from a ring of cameras.
+# The rest come from scanners. Rice panicles are there only so that their form is recognised.
+MIXTURE = {
+    "tomato seedling": (0.14, 0, 0.06),
+    "tomato": (0.10, 0.42, 0.22),
+    "maize": (0.16, 0.025, 0.17),
+    "sorghum": (0.11, 0.02, 0.08),
+    "tillering cereal": (0.02, 0.02, 0.2),
+    "soybean": (0.15, 0.025, 0.06),
+    "tobacco": (0.07, 0.04, 0.1),
+    "simple leaves": (0.055, 0.04, 0.12),
+    "opposite leaves": (0.02, 0.04, 0.12),
+    "lobed leaves": (0.025, 0.04, 0.12),
+    "pinnate leaves": (0.04, 0.04, 0.2),
+    "rosette": (0.03, 0.04, 0.12),
+    "arabidopsis": (0.055, 0.05, 0.55),
+    "rice": (0.025, 0, 0),
+}
+PHONE_SHARE = 0.17  # Of the scanners' clouds.
+COLOURED_SHARE = 0.35  # Of the clouds that do not come from the booth, which always gives colour.
+EMPTY_SHARE = 0.025  # Of the pots.
+FALLEN_SHARE = {"grass": 0.3, "broadleaf": 0.03}  # Of bare plants. A cut shoot is scanned as it happens to lie.
+SMALLEST_BLADE = 0.0008  # Of a scan's points. People who label scans leave a smaller scrap with the stem.
 
 
-def training_scan(kind: str, seed: int) -> Cloud:
-    """A labelled cloud to train on. Of 12 tomatoes, two are seedlings and one is missing from its pot."""
-    rng = np.random.default_rng([_STREAM, seed, kind == "rice"])
-    cloud = _rice(rng) if kind == "rice" else _seedling(rng) if seed % 6 == 5 else _tomato(rng, seed % 12 == 10)
-    return Cloud(cloud.xyz, colour=seen_colours(cloud), label=cloud.label, meta={"plant": f"{kind}-{seed}"})
+def plant_scan(seed: int) -> Cloud:
+    """A cloud with its true classes, blades, leaves, main stem and growth form."""
+    rng = np.random.default_rng([SEED_STREAM, seed, 2])
+    habit = str(rng.choice(list(MIXTURE), p=[share for share, _, _ in MIXTURE.values()]))
+    meta = {"plant": f"plant-{seed}", "cultivar": habit}
+    if habit == "rice":
+        return replace(_panicle(rng), meta=meta | {"form": "panicle"})
+    _, in_booth, in_ring = MIXTURE[habit]
+    rig = rng.choice(["booth", "ring", "scanner"], p=[in_booth, in_ring, 1 - in_booth - in_ring])
+    form = HABITS[habit].form if habit in HABITS else "broadleaf"
+    pot = rng.random() < {"booth": 0.93, "ring": 0.6, "scanner": 0.15}[rig]
+    mesh, stem = _grow(rng, habit, rig == "booth", pot)
+    if empty := pot and rng.random() < EMPTY_SHARE:
+        mesh = mesh.select(mesh.label <= STICK)
+    if not pot and rig != "booth" and rng.random() < FALLEN_SHARE.get(form, 0):
+        fall = rigid(rotation_about([*rng.normal(size=2), 0], rng.uniform(10, 85)))
+        mesh, stem = mesh.transformed(fall), stem._replace(path=stem.path @ fall[:3, :3].T)
+
+    if rig == "booth":
+        cloud = booth_hull(mesh, rng)
+    else:
+        seen = _without_lower_pot(mesh, stem.path[0, 2], rng) if pot else mesh
+        cloud = ring_hull(mesh, seen.vertices, rng) if rig == "ring" else _scanned(seen, habit, rng)
+        cloud = replace(cloud, colour=_blurred_colours(cloud, seen, rng) if rng.random() < COLOURED_SHARE else None)
+    labels = {"label": cloud.label, "instance": cloud.instance, "blade": cloud.blade}
+    scalars = {"main_stem": _on_main_stem(cloud, stem)}
+    return Cloud(
+        cloud.xyz, colour=cloud.colour, **labels, scalars=scalars, meta=meta | ({} if empty else {"form": form})
+    )
 
 
-def _tomato(rng: np.random.Generator, empty: bool) -> Cloud:
-    height = rng.uniform(450, 850) if rng.random() < 0.5 else None
-    mesh = grow_tomato(rng, height=height, pot=rng.random() < 0.93 or empty).mesh
-    if empty:
-        mesh = mesh.select(mesh.label <= rng.choice([SOIL, STICK], p=[0.25, 0.75]))
-    scale, voxel = ((1.0, 1.0), (0.7, 1.4), (0.5, 2.0), (0.3, 3.2))[rng.choice(4, p=[0.68, 0.1, 0.15, 0.07])]
-    cameras = list(booth_calibration(scale, rng=rng).cameras)
-    if rng.random() < 0.2:
-        cameras = [cameras[view] for view in np.sort(rng.permutation(15)[: rng.integers(9, 15)])]
-    error = rng.uniform(0, 0.03) * (rng.random() < 0.7)
-    turns = [rigid(rotation_about(rng.normal(size=3), error * rng.normal(1, 0.4))) for _ in cameras]
-    true = [
-        replace(one, camera_from_world=turn @ one.camera_from_world) for one, turn in zip(cameras, turns, strict=True)
-    ]
-    images: list[np.ndarray | None] = list(render_booth(mesh, true, rng, Look.draw(rng)))
-    masks = None
-    if rng.random() < 0.6:
-        # A loose threshold fattens every silhouette, and a capture with masks may lack some photographs.
-        masks = _fattened(render_silhouettes(mesh, true), rng.uniform(0, 3.2) * scale)
-        for view in rng.permutation(len(cameras))[: rng.integers(5)]:
-            images[view] = None
-    bounds = (*BOUNDS[0], *BOUNDS[1]) if rng.random() < 0.6 else None
-    settings = BoothSettings(voxel, bounds, strict=rng.random() < 0.4, refine=rng.random() < 0.3)
-    cloud = reconstruct_booth(cameras, images, masks, settings).cloud
-    return label_hull(cloud, mesh) if len(cloud) else cloud
+def _grow(rng: np.random.Generator, habit: str, in_booth: bool, pot: bool) -> tuple[Mesh, Axis]:
+    """The plant's mesh and its main stem. A plant with no pot seldom has a stick."""
+    stick = None if pot or rng.random() < 0.25 else False
+    if habit == "tomato":
+        height = rng.uniform(450, 850) if in_booth and rng.random() < 0.5 else None
+        height = height if in_booth or rng.random() < 0.5 else rng.uniform(25, 250)
+        plant = grow_tomato(rng, None, height, pot, stick, trusses=int(rng.choice(3, p=[0.55, 0.3, 0.15])))
+    elif in_booth:
+        plant = grow_plant(rng, "plant", habit, pot=pot, stick=stick)
+    else:
+        shoot = place_shoot(rng, grow_shoot(rng, habit), np.zeros(3), 1.0, pot, stick)
+        return shoot.body, shoot.stem
+    return plant.mesh, plant.axes[0]
 
 
-def _fattened(masks: list[np.ndarray], pixels: float) -> list[np.ndarray]:
-    disc = (np.hypot(*np.mgrid[-4:5, -4:5]) <= pixels).astype(np.uint8)
-    return [cv2.dilate(mask.view(np.uint8), disc) > 0 for mask in masks]
+def _without_lower_pot(mesh: Mesh, soil: float, rng: np.random.Generator) -> Mesh:
+    """People crop a scan anywhere from the pot's foot to just under the soil, and sometimes to a patch of soil."""
+    centres, pot = mesh.vertices[mesh.faces[:, 0]], mesh.label == SOIL
+    depth, out = soil - centres[:, 2], np.linalg.norm(centres[:, :2] - centres[pot, :2].mean(axis=0), axis=1)
+    kept = (depth < 4 + rng.exponential(25)) & (out < out[pot].max() * rng.uniform(0.3, 3))
+    return mesh.select(kept | ~pot)
 
 
-def _seedling(rng: np.random.Generator) -> Cloud:
-    """Magnified to fill the rig's view, as a closer camera would see it."""
-    plant = grow_tomato(rng, height=20 + 90 * rng.beta(1, 2.5), pot=False, stick=False)
-    points, colour = plant.mesh.vertices, plant.mesh.colour
-    zoom = min(2.5, 170 / float(np.ptp(points, axis=0).max()))
-    points = (points - points[points[:, 2].argmin()]) * zoom + [0, 0, 8]
-    plant = replace(plant, mesh=replace(plant.mesh, vertices=points, colour=colour * (0.7 / colour.max())))
-    cloud = _on_turntable(plant, rng, rng.uniform(0.35, 0.5), rng.uniform(0, 0.35), rng.uniform(0, 0.25))
-    return replace(cloud, xyz=cloud.xyz / zoom)
+def _scanned(mesh: Mesh, habit: str, rng: np.random.Generator) -> Cloud:
+    """Most published clouds have been thinned to some thousands of points, whatever the plant's size."""
+    points = rng.lognormal(np.log(5000 if habit == "soybean" else 7500), 0.35) * (4 if rng.random() < 0.13 else 1)
+    areas = mesh.face_areas()
+    points *= min(areas.sum() / max(areas[mesh.label >= STEMWORK].sum(), 1), 5) * (2 if habit == "tomato" else 1)
+    cloud = (phone_scan if rng.random() < PHONE_SHARE else laser_scan)(mesh, int(min(points, 100_000)), rng)
+    assert cloud.blade is not None and cloud.label is not None
+    scrap = (cloud.blade > 0) & (np.bincount(cloud.blade)[cloud.blade] < min(SMALLEST_BLADE * len(cloud), 12))
+    return replace(
+        cloud, blade=np.where(scrap, UNLABELLED, cloud.blade), label=np.where(scrap, UNLABELLED, cloud.label)
+    )
 
 
-def _rice(rng: np.random.Generator) -> Cloud:
-    """One in three come from a sharp rig. The rest are as blurred and sparse as the Panicle-3D scans."""
-    if rng.random() < 1 / 3:
-        plant = grow_rice(rng, filled=min(1, rng.uniform(0.7, 1.3)))
-        cloud = _on_turntable(plant, rng, rng.choice([1, 0.75, 0.5]), 0, rng.uniform(0, 0.08))
-        return _without_holder(cloud, plant.axis[0], rng) if rng.random() < 0.3 else cloud
-    plant = grow_rice(rng, "compact" if rng.random() < 0.7 else None, rng.uniform(0.55, 1))
-    cloud = _on_turntable(plant, rng, rng.uniform(0.38, 0.55), rng.uniform(-0.25, 0.15), rng.exponential(0.1))
-    return _without_scraps(_without_holder(cloud, plant.axis[0], rng))
+def _panicle(rng: np.random.Generator) -> Cloud:
+    scan = phone_scan if rng.random() < 0.5 else laser_scan
+    cloud = scan(grow_rice(rng).mesh, int(rng.lognormal(np.log(12_000), 0.5)), rng)
+    if rng.random() < 0.7:  # A black holder leaves few points, or none.
+        cloud = cloud.select(cloud.xyz[:, 2] > np.quantile(cloud.xyz[:, 2], rng.uniform(0.05, 0.4)))
+    return Cloud(cloud.xyz, colour=cloud.colour if rng.random() < 0.5 else None, label=np.full(len(cloud), UNLABELLED))
 
 
-def _on_turntable(plant: Plant, rng: np.random.Generator, scale: float, swell: float, wobble: float) -> Cloud:
-    """Every surface is moved out by `swell` mm, and nothing corrects the plant's `wobble` between stops."""
-    mesh, pixel = plant.mesh, 0.245 / scale
-    plant = replace(plant, mesh=replace(mesh, vertices=mesh.vertices + swell * mesh.vertex_normals()))
-    settings = TurntableSettings(refine=False, voxel=pixel * rng.uniform(1, 1.5), sigma=pixel * rng.uniform(0.5, 1.6))
-    angles = np.linspace(0, 360, rng.choice([8, 12, 15]), endpoint=False).tolist()
-    return scan_on_turntable(plant, plant.kind, rng, scale, True, settings, angles=angles, wobble=wobble)
+def _blurred_colours(cloud: Cloud, mesh: Mesh, rng: np.random.Generator) -> np.ndarray:
+    """(N, 3) RGB, each from a little way off, so that colour does not draw an organ's edge for the network."""
+    blur = float(np.ptp(mesh.vertices, axis=0).max()) * rng.uniform(0.002, 0.008)
+    faces, _ = nearest_faces(mesh, cloud.xyz + rng.normal(0, blur, cloud.xyz.shape), max(blur, 0.6))
+    return np.rint(255 * mesh.colour[mesh.faces[faces, 0]].clip(0.01, 1)).astype(np.uint8)
 
 
-def _without_holder(cloud: Cloud, top: np.ndarray, rng: np.random.Generator) -> Cloud:
-    """A black holder leaves a few points of its rim, or none."""
-    height, off_axis = cloud.xyz[:, 2] - top[2], np.linalg.norm(cloud.xyz[:, :2] - top[:2], axis=1)
-    holder = (height < 0) | ((height < 1.2) & (off_axis > 2.2))
-    side = np.cos(np.arctan2(*(cloud.xyz[:, :2] - top[:2]).T) + rng.uniform(0, 7)) * rng.random()
-    chance = np.exp(rng.uniform(-4, 0)) * (1 + side) * (height > -rng.exponential(2.5)) * (rng.random() < 0.8)
-    stray = rng.exponential(0.003) * (height > -12)
-    return cloud.select(~holder | (rng.random(len(cloud)) < chance + stray))
-
-
-def _without_scraps(cloud: Cloud) -> Cloud:
-    """In a blurred scan, scraps of rachis between the grains cannot be told from them, and count as panicle."""
-    assert cloud.label is not None
-    stem = np.flatnonzero(cloud.label == STEM)
-    _, near = KDTree(cloud.xyz).query(cloud.xyz[stem], range(1, min(100, len(cloud)) + 1))
-    label = cloud.label.copy()
-    label[stem[(cloud.label[near] == STEM).mean(axis=1) < 0.5]] = PANICLE
-    return replace(cloud, label=label)
+def _on_main_stem(cloud: Cloud, stem: Axis) -> np.ndarray:
+    """(N,) bool: stemwork of no leaf that lies about as near the stem's centre line as the stem's own surface does."""
+    assert cloud.instance is not None
+    rows, found = np.flatnonzero((cloud.label == STEMWORK) & (cloud.instance == 0)), np.zeros(len(cloud), bool)
+    if len(rows):
+        line = point_at(stem.path, np.linspace(0, arc_lengths(stem.path)[-1], 1000))
+        distance = search_tree(line).query(cloud.xyz[rows])[0]
+        found[rows] = distance < 1.4 * stem.radius.max() + 1.5 * max(np.quantile(distance, 0.3) - stem.radius.min(), 0)
+    return found

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.settings import Settings, validate
-from phytoscan.segmentation.model import ARCHITECTURES, Model, Predictor
+from phytoscan.segmentation.model import ARCHITECTURES, Model, Prediction, Predictor
+from phytoscan.segmentation.networks.nests import map_nest
 from phytoscan.segmentation.training.devices import choose_device
 
 
@@ -36,6 +36,11 @@ class Architecture(torch.nn.Module):
         """Fill in the options that follow from the training clouds, such as the number of views."""
         return options
 
+    @classmethod
+    def inherited_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """Those of a trained model's options that hold when it is fine-tuned. `complete_options` fills in the rest."""
+        return options
+
     def prepare(self, cloud: Cloud) -> Cloud:
         """Work done once on each labelled cloud, before any augmentation. The points stay, in their order."""
         return cloud
@@ -56,6 +61,12 @@ class Architecture(torch.nn.Module):
         """The mean loss over labelled points, for float32 logits (M, C), labels (M,) and class weights (C,)."""
         return torch.nn.functional.cross_entropy(logits, labels, weights, ignore_index=UNLABELLED)
 
+    def logits_and_loss(self, batch: Batch, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """For a batch on the network's device. A network that learns more than classes adds that to the loss here."""
+        logits = self(batch.inputs).float()
+        with torch.autocast(logits.device.type, enabled=False):
+            return logits, self.loss(logits, batch.labels, weights)
+
     def optimiser(self, weight_decay: float) -> torch.optim.Optimizer:
         """With one group of parameters, whose rate the trainer sets."""
         return torch.optim.AdamW(self.parameters(), weight_decay=weight_decay, fused=True)
@@ -71,7 +82,7 @@ class Architecture(torch.nn.Module):
     def to_device(self, tensors: Any) -> Any:
         """A nest of tensors, moved to where the network is."""
         device = self.device
-        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), tensors)
+        return map_nest(torch.Tensor, lambda tensor: tensor.to(device), tensors)
 
     def weights(self) -> dict[str, np.ndarray]:
         """A copy of the network's state."""
@@ -102,4 +113,5 @@ def network_predictor(model: Model) -> Predictor:
     """The model's network, ready to label clouds, on CUDA when there is one."""
     network = build_network(model.architecture, len(model.classes), model.options)
     network.load_weights(model.weights)
-    return torch.inference_mode()(network.to(choose_device()).eval().predict)
+    predict = torch.inference_mode()(network.to(choose_device()).eval().predict)
+    return lambda cloud: Prediction(predict(cloud))

@@ -3,6 +3,7 @@
 import os
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 
 from phytoscan.core.errors import InputError
 
@@ -26,4 +27,4 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return bool(get_host_cpu_features().get("avx512bf16")) and torch.backends.mkldnn.is_available()

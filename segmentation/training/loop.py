@@ -14,11 +14,12 @@ import torch
 from phytoscan.core.errors import InputError, naming
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model, plant_size
-from phytoscan.segmentation.networks.base import Architecture, Batch, architecture_class, build_network
+from phytoscan.segmentation.networks.base import Architecture, Batch
 from phytoscan.segmentation.scoring.scores import confusion_matrix, scores
 from phytoscan.segmentation.training.batches import BatchStream, fixed_batches
 from phytoscan.segmentation.training.devices import choose_device, has_fast_bfloat16
 from phytoscan.segmentation.training.recipes import Recipe
+from phytoscan.segmentation.training.starting import starting_network, with_predicted_organs
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +51,11 @@ def train_model(
     """
     training, validation = split_for_training(dataset, recipe)
     where = choose_device(device)
+    if start is not None:
+        training = with_predicted_organs(training, start)
     with torch.random.fork_rng([where] if where.type == "cuda" else []):
         torch.manual_seed(recipe.seed)
-        network = _starting_network(training, recipe, start).to(where)
+        network = starting_network(training, recipe, start).to(where)
         run = _Run(network, recipe, training, {"validation": validation, "test": watch}, start)
         if resume is not None:
             run.restore(resume)
@@ -79,24 +82,6 @@ def class_weights(counts: np.ndarray, how: str | Sequence[float]) -> np.ndarray:
         return np.array(how)
     # The floor keeps a class with a few stray points from outweighing the others.
     return np.maximum(counts / counts.max(), 1e-3) ** -{"none": 0, "sqrt": 0.5, "inverse": 1}[how]
-
-
-def _starting_network(training: Dataset, recipe: Recipe, start: Model | None) -> Architecture:
-    classes = len(training.classes)
-    if start is None:
-        clouds = [example.cloud for example in training]
-        options = architecture_class(recipe.architecture).complete_options(dict(recipe.options), clouds)
-        return build_network(recipe.architecture, classes, options)
-    if start.architecture != recipe.architecture:
-        raise InputError(f"a {start.architecture} model cannot be fine-tuned with a {recipe.architecture} recipe")
-    options = start.options | recipe.options
-    network, weights = build_network(start.architecture, classes, options), dict(start.weights)
-    if start.classes != training.classes:
-        log.info("The classes differ from the model's (%s): the output layer starts afresh.", ", ".join(start.classes))
-        wider = build_network(start.architecture, classes + 1, options).state_dict()
-        weights |= {name: array for name, array in network.weights().items() if array.shape != wider[name].shape}
-    network.load_weights(weights)
-    return network
 
 
 class _Run:
@@ -170,12 +155,12 @@ class _Run:
                 return self.rate * 0.5 ** _plateaus(self.record["history"])
         return self.rate
 
-    def _logits(self, batch: Batch) -> torch.Tensor:
+    def _logits_and_loss(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         with torch.autocast(self.network.device.type, torch.bfloat16, enabled=self.half):
-            return self.network(self.network.to_device(batch.inputs)).float()
+            return self.network.logits_and_loss(batch, self.weights)
 
-    def _step(self, batch: Batch) -> torch.Tensor:
-        if batch.labels.max() < 0:
+    def _step(self, batch: Batch | None) -> torch.Tensor:
+        if batch is None:
             return self.weights.new_tensor(math.nan)
         network = self.network if self.network.training else self.network.train()
         _seed_dropout(network.device, self.recipe.seed << 32 | self.record["steps"])
@@ -184,7 +169,7 @@ class _Run:
         for norm, momentum in self.fresh_norms:
             # Running statistics start as a plain mean. Their initial values would otherwise spoil a short run.
             norm.momentum = max(momentum, 1 / (self.record["steps"] + 1))
-        loss = network.loss(self._logits(batch), network.to_device(batch.labels), self.weights)
+        _, loss = self._logits_and_loss(batch)
         loss.backward()
         if self.recipe.clip_gradient:
             torch.nn.utils.clip_grad_norm_(network.parameters(), self.recipe.clip_gradient)
@@ -202,8 +187,8 @@ class _Run:
             self.network.eval()
             losses, confusion = [], np.zeros((len(self.classes),) * 2, np.int64)
             for batch in batches:
-                logits = self._logits(batch)
-                losses.append(self.network.loss(logits, self.network.to_device(batch.labels), self.weights))
+                logits, batch_loss = self._logits_and_loss(self.network.to_device(batch))
+                losses.append(batch_loss)
                 confusion += confusion_matrix(batch.labels.numpy(), logits.argmax(1).cpu().numpy(), len(self.classes))
             row |= {f"{name}_loss": torch.stack(losses).nanmean().item(), f"{name}_iou": scores(confusion)["mean_iou"]}
         row = {name: float(f"{value:.5g}") for name, value in row.items() if math.isfinite(value)}

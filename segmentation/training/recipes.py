@@ -100,7 +100,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 _PANICLE_PAPER = {
     "architecture": "panicle3d",
-    "options": {"points": 2048, "sampling": "farthest", "output": "sigmoid"},
+    "options": {"points": 2048, "sampling": "farthest", "output": "sigmoid", "smoothing": 0.5, "threshold": 0.5},
     "augment": {"resample": True, "turn": True, "resize": (0.8, 1.25), "crop": (0, 0.1), "jitter": 0.002},
     "epochs": 50,
     "repeats": 10,

@@ -11,28 +11,29 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import parsing
 from phytoscan.core.geometry import rotation_about
 from phytoscan.core.jit import kernel
+from phytoscan.core.spatial.sampling import own_frame
 from phytoscan.core.threads import parallel_ranges
-from phytoscan.segmentation.model import Model, Predictor, plant_size
+from phytoscan.segmentation.model import Model, Prediction, Predictor
 from phytoscan.segmentation.networks.unet.kernel import LANES, convolve
-from phytoscan.segmentation.networks.unet.voxels import (
-    POINT_FEATURES,
-    VOXEL_FEATURES,
-    Voxels,
-    seen_colours,
-    voxel_size,
-    voxelise,
-)
+from phytoscan.segmentation.networks.unet.organs import HIDDEN, OUTPUTS, Organ
+from phytoscan.segmentation.networks.unet.resolution import VoxelRule, choose_resolution
+from phytoscan.segmentation.networks.unet.tally import Look, tally
+from phytoscan.segmentation.networks.unet.voxels import POINT_FEATURES, VOXEL_FEATURES, Voxels, seen_colours, voxelise
 
 NORM_EPSILON = 1e-5
-MAX_VOXELS = 20_000_000  # about 7 GB; a Maxi-Marvin tomato has under 300,000
+MAX_VOXELS = 20_000_000  # about 7 GB with a fixed voxel; a Maxi-Marvin tomato has under 300,000
+# A small cloud gets several looks, as far as the voxels of all of them together stay within the second number.
 _LOOKS, _VOXELS_FOR_LOOKS = 8, 160_000
 
 # (name, features, table, the table's reverse or None if it is its own mirror image, features to add) -> features
 Layer = Callable[[str, Any, Any, Any, Any], Any]
 
 
-def run_unet(voxels: Voxels, layer: Layer) -> Any:
-    """The finest voxels' features. Each `layer` is a sparse convolution, a normalisation, a sum and a ReLU."""
+def run_unet(voxels: Voxels, layer: Layer, organs: bool) -> tuple[Any, Any]:
+    """The finest voxels' features for the classes and, if asked, for the organs.
+
+    Each `layer` is a sparse convolution, a normalisation, a sum and a ReLU.
+    """
 
     def block(name: str, x: Any, around: Any) -> Any:
         return layer(f"{name}b", layer(f"{name}a", x, around, None, None), around, None, x)
@@ -45,33 +46,49 @@ def run_unet(voxels: Voxels, layer: Layer) -> Any:
         x = layer(f"down{depth}", skips[-1], level.children, level.parents, None)
     x = block("bottom", x, levels[-1].around)
     for depth, level in reversed(list(enumerate(levels[:-1]))):
+        coarser = x
         x = block(f"decode{depth}", layer(f"up{depth}", x, level.parents, level.children, skips.pop()), level.around)
-    return x
+    if not organs:
+        return x, None
+    # An organ reaches far beyond a voxel, so its outputs also draw on the level above.
+    context = layer("context", coarser, levels[0].parents, levels[0].children, None)
+    return x, layer("organs", x, own_column(voxels), None, context)
 
 
-def layer_shapes(widths: Sequence[int]) -> dict[str, tuple[int, int, int]]:
+def own_column(voxels: Voxels) -> Any:
+    """(V, 1): a table that names each of the finest voxels itself."""
+    return voxels.levels[0].around[:, 13:14]
+
+
+def layer_shapes(widths: Sequence[int], organs: bool) -> dict[str, tuple[int, int, int]]:
     """(table columns, inputs, outputs) of each layer that `run_unet` names."""
     shapes = {"in": (27, VOXEL_FEATURES, widths[0])} | {f"bottom{half}": (27, widths[-1], widths[-1]) for half in "ab"}
     for depth, (fine, coarse) in enumerate(pairwise(widths)):
         shapes |= {f"down{depth}": (8, fine, coarse), f"up{depth}": (8, coarse, fine)}
         sides = ("encode", "decode") if depth else ("decode",)
         shapes |= {f"{side}{depth}{half}": (27, fine, fine) for side in sides for half in "ab"}
+    if organs:
+        shapes |= {"context": (8, widths[1], HIDDEN), "organs": (1, widths[0], HIDDEN)}
     return shapes
 
 
 class UNetPredictor:
-    """From a cloud of N finite points to (N, C) class probabilities."""
+    """From a cloud of N finite points to a `Prediction`. `options` are those of a model file."""
 
-    def __init__(self, weights: Mapping[str, np.ndarray], voxel: float, widths: Sequence[int], classes: int) -> None:
+    def __init__(self, weights: Mapping[str, np.ndarray], options: Mapping[str, Any], classes: int) -> None:
         def take(name: str, *shape: int) -> np.ndarray:
             if weights[name].shape != shape or not np.isfinite(weights[name]).all():
                 raise InputError(f"the model's weights do not fit its options: {name} is not {shape} finite numbers")
             return np.array(weights[name], np.float32, order="C")
 
-        if not (voxel > 0 and widths and all(width % LANES == 0 for width in widths)):
+        voxel: VoxelRule = "auto" if options["voxel"] == "auto" else float(options["voxel"])
+        widths = [int(width) for width in options["widths"]]
+        self._organs: list[Organ] = list(options.get("organs", ()))
+        self._blade_classes = [int(label) for label in options.get("blade_classes", ())]
+        if not ((voxel == "auto" or voxel > 0) and widths and all(width % LANES == 0 for width in widths)):
             raise InputError(f"the model's voxel must be above zero and its widths multiples of {LANES}")
         self._voxel, self._levels, self._layers = voxel, len(widths), {}
-        for name, shape in layer_shapes(widths).items():
+        for name, shape in layer_shapes(widths, bool(self._organs)).items():
             gain, bias, mean, variance = (
                 take(f"layers.{name}.{part}", shape[2]) for part in ("gain", "bias", "mean", "variance")
             )
@@ -83,21 +100,31 @@ class UNetPredictor:
             take("out.weight", classes, widths[0]),
             take("out.bias", classes),
         )
+        if self._organs:
+            self._votes = take("votes.weight", OUTPUTS, HIDDEN).T[None].copy(), take("votes.bias", OUTPUTS)
 
-    def __call__(self, cloud: Cloud) -> np.ndarray:
+    def __call__(self, cloud: Cloud) -> Prediction:
         """A small cloud is labelled several times, turned and mirrored, and the answers are averaged."""
-        colour, cell = seen_colours(cloud), voxel_size(cloud.xyz, self._voxel, plant_size(cloud.xyz))
-        total, look, looks = np.zeros((len(cloud), len(self._head[2])), np.float32), 0, 1
-        while look < looks:
-            voxels = voxelise(cloud.xyz, colour, _look(look) / cell, self._levels, self._voxel / cell)
-            if len(voxels.features) > MAX_VOXELS:
-                raise InputError(f"the cloud fills over {MAX_VOXELS:,} voxels of {cell:g} mm. Check its units")
-            looks = looks if look else int(np.clip(_VOXELS_FOR_LOOKS // len(voxels.features), 1, _LOOKS))
-            features = run_unet(voxels, self._layer)
+        xyz = _in_own_frame(cloud.xyz) if self._voxel == "auto" else cloud.xyz
+        colour, resolution = seen_colours(cloud), choose_resolution(xyz, self._voxel)
+        cell, total = resolution.cell, np.zeros((len(cloud), len(self._head[2])), np.float32)
+
+        def grid(look: int) -> Voxels:
+            return voxelise(xyz, colour, _look(look) / cell, self._levels, resolution.reference / cell)
+
+        first, looks = grid(0), []
+        if len(first.features) > MAX_VOXELS:
+            raise InputError(f"the cloud fills over {MAX_VOXELS:,} voxels of {cell:g} mm. Check its units")
+        count = int(np.clip(_VOXELS_FOR_LOOKS // len(first.features), 1, _LOOKS))
+        for look in range(count):
+            voxels = grid(look) if look else first
+            features, for_organs = run_unet(voxels, self._layer, bool(self._organs))
             arguments = features, voxels.voxel, voxels.points, self._from_point, *self._head, total
             parallel_ranges(_add_probabilities, len(cloud), *arguments, grain=4096)
-            look += 1
-        return np.divide(total, looks, out=total)
+            if self._organs:
+                looks.append(Look(convolve(for_organs, own_column(voxels), *self._votes), voxels.voxel, _look(look)))
+        total /= count
+        return tally(xyz, total, first, looks, self._organs, self._blade_classes) if looks else Prediction(total)
 
     def _layer(self, name: str, x: np.ndarray, table: np.ndarray, _: object, add: np.ndarray | None) -> np.ndarray:
         return convolve(x, table, *self._layers[name], add, floor=0)
@@ -105,8 +132,14 @@ class UNetPredictor:
 
 def unet_predictor(model: Model) -> Predictor:
     with parsing("the model", "U-Net"):
-        widths = [int(width) for width in model.options["widths"]]
-        return UNetPredictor(model.weights, float(model.options["voxel"]), widths, len(model.classes))
+        return UNetPredictor(model.weights, model.options, len(model.classes))
+
+
+def _in_own_frame(xyz: np.ndarray) -> np.ndarray:
+    """The points turned about z to where the plant's own shape puts them, so that turning it changes no label."""
+    # Rounding hides the last digits of the frame, which depend on the order of the points.
+    (cosine, sine), (x, y, z) = own_frame(xyz)[0, :2].round(6).astype(np.float32), xyz.T
+    return np.column_stack([cosine * x + sine * y, cosine * y - sine * x, z])
 
 
 def _look(index: int) -> np.ndarray:

@@ -35,6 +35,7 @@ def convolve(
         raise ValueError(f"weights {weight.shape} do not fit features {x.shape} and a table {table.shape}")
     result = np.empty((len(table), weight.shape[2]), np.float32)
     arrays = _plain(x, weight, np.zeros(result.shape[1]) if bias is None else bias, result[:0] if add is None else add)
+    table = np.ascontiguousarray(table)
     parallel_ranges(_convolve, len(table), table, *arrays, np.float32(floor), result, grain=2 * _TILE)
     return result
 
@@ -43,6 +44,7 @@ def weight_gradient(x: np.ndarray, table: np.ndarray, gradient: np.ndarray) -> n
     """(K, A, B): the gradient of `convolve`'s weight, from that of its result (N, B). A is a multiple of 8."""
     if x.shape[1] % _COLUMNS or gradient.shape[1] % LANES or len(gradient) != len(table):
         raise ValueError(f"features {x.shape} and a gradient {gradient.shape} do not fit a table {table.shape}")
+    table = np.ascontiguousarray(table)
     arrays, edges = _plain(x, gradient), np.linspace(0, len(table), min(8, 1 + len(table) // 3000) + 1).astype(int)
     return reduce(np.add, parallel_map(lambda span: _weight_gradient(*span, table, *arrays), pairwise(edges)))
 

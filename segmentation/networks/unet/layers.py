@@ -1,5 +1,6 @@
 """The default network's layers and optimiser, in PyTorch."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -51,19 +52,25 @@ class SparseConvolution(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (x, weight), (table, reverse), of_x = context.saved_tensors, context.tables, None
-        if context.needs_input_grad[0]:
-            back, mirrored = (table, weight.flip(0)) if reverse is None else (reverse, weight)
-            of_x = _convolve(gradient, back, mirrored.mT)
+        back, mirrored = (table, weight.flip(0)) if reverse is None else (reverse, weight)
         if _has_kernel(x):
+            if context.needs_input_grad[0]:
+                of_x = _convolve(gradient, back, mirrored.mT)
             of_weight = torch.from_numpy(weight_gradient(x.detach().numpy(), table.numpy(), gradient.numpy()))
         else:
-            of_weight = (gather(x, table).flatten(1).T @ gradient).view(weight.shape)
+            # Gathering takes most of a GPU's time, and one gather serves both gradients.
+            gathered = gather(gradient, back).flatten(1)
+            if context.needs_input_grad[0]:
+                of_x = gathered @ mirrored.to(x.dtype).mT.flatten(0, 1)
+            of_weight = (gathered.T @ x).view(len(weight), -1, x.shape[1]).mT
+            of_weight = of_weight.flip(0) if reverse is None else of_weight
         return of_x, of_weight, None, None
 
 
 def gather(x: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
     """(N, K, A): the rows of `x` that `table` names, and zeros for -1."""
-    return functional.pad(x, (0, 0, 0, 1))[table]
+    # As complex numbers, the rows move 16 bytes at a time.
+    return functional.pad(x, (0, 0, 0, 1)).view(torch.complex128)[table].view(x.dtype)
 
 
 def _has_kernel(x: torch.Tensor) -> bool:
@@ -87,27 +94,36 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        group = self.param_groups[0]
+        group, alike = self.param_groups[0], defaultdict(list)
         for weight in group["params"]:
             if weight.ndim == 3 and weight.grad is not None:
-                state = self.state[weight]
-                if not state:
-                    state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
-                direction = weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.1), 0.9).flatten(0, 1)
-                size = 0.3 * max(direction.shape) ** 0.5  # as long a step as AdamW's
+                alike[weight.shape].append(weight)
+        # Weights of one shape are worked on together, since starting each small operation costs more than it does.
+        for weights in alike.values():
+            directions = _orthogonal(torch.stack([self._direction(weight) for weight in weights]))
+            size = 0.3 * max(directions.shape[1:]) ** 0.5  # as long a step as AdamW's
+            for weight, direction in zip(weights, directions, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(_orthogonal(direction).view_as(weight), alpha=group["lr"] * size)
+                weight.sub_(direction.view_as(weight), alpha=group["lr"] * size)
                 weight.grad = None
         super().step()
 
+    def _direction(self, weight: torch.Tensor) -> torch.Tensor:
+        """The gradient with Nesterov's momentum, as a matrix with a column for each output."""
+        assert weight.grad is not None
+        state = self.state[weight]
+        if not state:
+            state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(weight)}
+        return weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 0.1), 0.9).flatten(0, 1)
 
-def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
-    """A tall matrix with its singular values brought near 1. Newton-Schulz rounds run on its small Gram matrix."""
-    gram = matrix.T @ matrix
-    scale = gram.norm() + 1e-20
-    identity = total = torch.eye(len(gram), device=gram.device)
-    gram = gram / scale
+
+def _orthogonal(matrices: torch.Tensor) -> torch.Tensor:
+    """Tall matrices (n, rows, columns) with their singular values brought near 1, by Newton-Schulz rounds."""
+    gram = matrices.mT @ matrices
+    scale = torch.linalg.matrix_norm(gram, keepdim=True) + 1e-20
+    total = torch.eye(gram.shape[1], device=gram.device)
+    gram, diagonal = gram / scale, 3.4445 * total
     for _ in range(4):
-        factor = torch.addmm(3.4445 * identity - 4.775 * gram, gram, gram, alpha=2.0315)
+        factor = torch.baddbmm(torch.add(diagonal, gram, alpha=-4.775), gram, gram, alpha=2.0315)
         gram, total = factor @ gram @ factor, total @ factor
-    return matrix @ (total * scale.rsqrt())
+    return matrices @ (total * scale.rsqrt())

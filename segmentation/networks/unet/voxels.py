@@ -12,7 +12,6 @@ from phytoscan.core.jit import kernel
 
 VOXEL_FEATURES, POINT_FEATURES = 16, 8
 _BITS, _FINE = 20, 256  # of a voxel's index along one axis, and steps within one voxel
-_PER_SPACING = 1.6  # A voxel this many point spacings wide leaves a surface without holes.
 
 
 class Level(NamedTuple):
@@ -31,13 +30,15 @@ class Level(NamedTuple):
 class Voxels(NamedTuple):
     """`features` (V, 16) of the finest voxels, `levels` from fine to coarse, and N points.
 
-    `voxel` (N,) is each point's voxel and `points` (N, 8) its own place in it and its colour.
+    `voxel` (N,) is each point's voxel and `points` (N, 8) its own place in it and its colour. `places` (V, 3) is
+    the mean of each voxel's points, in voxels.
     """
 
     features: Any
     levels: list[Level]
     voxel: Any
     points: Any
+    places: Any
 
 
 def seen_colours(cloud: Cloud) -> np.ndarray | None:
@@ -50,31 +51,16 @@ def seen_colours(cloud: Cloud) -> np.ndarray | None:
     return colour * (cloud.visible.view(np.uint8) @ np.ones(cloud.views, np.float32) > 0)[:, None]
 
 
-def point_spacing(xyz: np.ndarray, cell: float) -> float:
-    """About how far apart the points (N, 3) of a surface lie, in mm, judged in voxels of `cell` mm or twice that."""
-    keys = np.sort(_locate(xyz, np.eye(3) / cell)[0])
-    filled, coarser = (1 + np.count_nonzero(np.diff(keys >> shift)) for shift in (0, 3))
-    # A surface meets about 1.3 voxels for each voxel face of its area. Sparse points miss some of the finer ones.
-    return cell * float(np.sqrt((filled if 4 * filled < len(keys) else 4 * coarser) / len(keys) / 1.3))
-
-
-def voxel_size(xyz: np.ndarray, largest: float, size: float) -> float:
-    """The finest voxel for a plant `size` mm across: `largest`, or less for a small plant that is finely scanned."""
-    if size / 128 >= largest:
-        return largest
-    return float(np.clip(max(size / 128, _PER_SPACING * point_spacing(xyz, largest)), largest / 8, largest))
-
-
 def voxelise(xyz: np.ndarray, colour: np.ndarray | None, matrix: np.ndarray, levels: int, zoom: float = 1.0) -> Voxels:
     """The pyramid of points (N, 3), which the (3, 3) `matrix` takes to units of the finest voxel.
 
     `colour` is as `seen_colours` gives it. `zoom` says how many times finer than the model's usual voxel that is.
     """
-    keys, within = _locate(xyz, matrix)
+    keys, within = locate(xyz, matrix)
     voxel, keys = _number(keys, np.argsort(keys))
     colour = np.zeros((len(xyz), 3), np.uint8) if colour is None else np.ascontiguousarray(colour)
     features, points = _describe(voxel, len(keys), within, colour, float(np.log2(zoom)))
-    return Voxels(features, _pyramid(keys, levels), voxel, points)
+    return Voxels(features, _pyramid(keys, levels), voxel, points, _places(keys, features))
 
 
 def join(parts: list[Voxels]) -> Voxels:
@@ -91,8 +77,9 @@ def join(parts: list[Voxels]) -> Voxels:
     for same in zip(*(part.levels for part in parts), strict=True):
         around, children, parents = map(list, zip(*same, strict=True))
         levels.append(Level(tables(around, around), tables(children, around), tables(parents, children)))
-    features, _, voxel, points = map(list, zip(*parts, strict=True))
-    return Voxels(np.concatenate(features), levels, tables(voxel, features), np.concatenate(points))
+    features, _, voxel, points, places = map(list, zip(*parts, strict=True))
+    voxel_of_point = tables(voxel, features)
+    return Voxels(np.concatenate(features), levels, voxel_of_point, np.concatenate(points), np.concatenate(places))
 
 
 def _pyramid(keys: np.ndarray, levels: int) -> list[Level]:
@@ -108,13 +95,13 @@ def _pyramid(keys: np.ndarray, levels: int) -> list[Level]:
     return result[::-1][:levels]
 
 
-def _locate(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def locate(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Z-order key (N,) of each point's voxel, and its place (N, 3) within that voxel, from 0 to 255."""
     return _morton(np.require(xyz, np.float32, ["C", "W"]), np.array(matrix, float, order="C"))
 
 
 @kernel
 def _morton(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's voxel as a Z-order key (N,), and its place (N, 3) within that voxel, from 0 to 255."""
     lowest = np.full(3, np.inf)
     for point in range(len(xyz)):
         for axis in range(3):
@@ -134,6 +121,20 @@ def _morton(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray
             key |= ((bits | bits << 2) & 0x1249249249249249) << axis
         keys[point] = key
     return keys, within
+
+
+@kernel
+def _places(keys: np.ndarray, features: np.ndarray) -> np.ndarray:
+    places = np.empty((len(keys), 3), np.float32)
+    for voxel in range(len(keys)):
+        for axis in range(3):
+            bits = keys[voxel] >> axis & 0x1249249249249249
+            bits = (bits | bits >> 2) & 0x10C30C30C30C30C3
+            bits = (bits | bits >> 4) & 0x100F00F00F00F00F
+            bits = (bits | bits >> 8) & 0x1F0000FF0000FF
+            bits = (bits | bits >> 16) & 0x1F00000000FFFF
+            places[voxel, axis] = ((bits | bits >> 32) & 0x1FFFFF) + 0.5 + features[voxel, axis] / 4
+    return places
 
 
 @kernel
