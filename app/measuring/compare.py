@@ -146,7 +146,7 @@ def _names_measurements(name: str) -> bool:
 def _with_units_row(table: Table) -> Table:
     """The table with a row of units under its header joined to the header."""
     first = table.rows[0] if table.rows else [""] * len(table.header)
-    units = {at: cell for at, cell in enumerate(first) if cell and _trait_and_unit(table.header[at])[0]}
+    units = {at: cell for at, cell in enumerate(first) if _unit(cell) and _trait_and_unit(table.header[at])[0]}
     if not units or not all(_unit(cell) in _FACTORS for cell in units.values()):
         return table
     header = list(table.header)

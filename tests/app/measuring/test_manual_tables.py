@@ -32,7 +32,7 @@ def test_a_unit_column_gives_the_unit(tmp_path):
         "plant,height,unit,leaf_area,unit,leaves\na,4.86,cm,1.2,cm²,3\n",
         "plant,height,leaf_area,leaves,leaf area unit,height unit\na,4.86,1.2,3,sq cm,Centimetres\n",
         "plant,Height in cm,Leaf area in cm²,leaves,height of pot\na,4.86,1.2,3,9\n",
-        "plant,height,leaf_area (cm²),leaves\n,[cm],cm²,\na,4.86,1.2,3\n",
+        "plant,height,leaf_area (cm²),leaves\n,[cm],cm²,-\na,4.86,1.2,3\n",
         "plant;height;leaf_area;leaves\na;4,86 cm;120mm²;3\n",
         "plant,trait,value,unit\na,Height (cm),4.86,cm\na,leaf_area,1.2,cm²\na,leaves,3,-\n",
     ],
