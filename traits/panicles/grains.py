@@ -20,7 +20,7 @@ _WELL_SEEN, _GLIMPSED = 0.3, 0.085  # Shares of a grain's surface that fix its s
 _MOST_BURIED = 0.25  # Points well inside an ellipsoid, for each on it. No scanner sees into a real grain.
 _IN_THE_OPEN = 0.2  # The share that shows of any grain with fewer than two others near it.
 _NEAR = 1.5  # Grain widths between the centres of grains that can hide each other.
-_SAME = 1.0  # mm between centres. Two fits as close as this are of one grain.
+_SAME = 0.6  # Radii between centres. Two fits as close as this are of one grain.
 _LEAST_EXPLAINED = 0.55  # The share of the points that must lie on grains. In a blurred scan, chance gives 0.15.
 _FEWEST_POINTS = 100  # Fewer cannot show even one grain.
 _SURVEY = 100  # Seeds tried in finding the size of this panicle's grains.
@@ -132,14 +132,14 @@ class _Surface:
         for index in np.argsort([len(own) for own in owned], kind="stable"):
             owners[owned[index]] -= 1
             alive[index] = False
-            apart = np.linalg.norm(centres[alive] - centres[index], axis=1)
-            if (apart < _SAME).any():
+            offsets = (centres[alive] - centres[index]) @ found[index].axes.T
+            if (np.linalg.norm(offsets / usual, axis=1) < _SAME).any():
                 continue
             near = nears[index][owners[nears[index]] == 0]
             grain = found[index].refitted(self.points[near], self.normals[near], usual, _WITHIN_PANICLE)
             own = near[grain.touches(self.points[near], self.normals[near])]
             # Only its neighbours can hide a grain. A glimpse in the open is of a branch.
-            is_crowded = np.count_nonzero(apart < _NEAR * 2 * usual[1]) >= 2
+            is_crowded = np.count_nonzero(np.linalg.norm(offsets, axis=1) < _NEAR * 2 * usual[1]) >= 2
             if (seen := self._seen(grain, len(own))) >= (_GLIMPSED if is_crowded else _IN_THE_OPEN):
                 owners[own] += 1
                 alive[index], centres[index] = True, grain.centre
