@@ -8,7 +8,8 @@ import numpy as np
 
 from phytoscan.traits.rows import UNITS, TraitRow
 
-MATCH = 20.0  # mm within which two nodes are the same one.
+MATCH = 20.0  # mm. Two nodes whose heights differ by more are not paired.
+_FORBIDDEN = 1e6  # The solver takes no infinite costs. This is far above any real one.
 BETWEEN_LEAVES = ("internode_length", "internode_diameter", "phyllotactic_angle")
 
 
@@ -65,7 +66,7 @@ def match_ranks(costs: np.ndarray) -> dict[int, int]:
     """One-to-one pairs {reference rank: measured rank} from `costs` (R, M), in which inf forbids a pair."""
     from scipy.optimize import linear_sum_assignment
 
-    pairs = zip(*linear_sum_assignment(np.minimum(costs, 1e6)), strict=True)
+    pairs = zip(*linear_sum_assignment(np.minimum(costs, _FORBIDDEN)), strict=True)
     return {int(a) + 1: int(b) + 1 for a, b in pairs if np.isfinite(costs[a, b])}
 
 
