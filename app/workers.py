@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from phytoscan.core.errors import PhytoscanError, import_extra
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 
 BYTES_PER_WORKER = 2_000_000_000
 CONNECT_SECONDS = 20
+WATCH_SECONDS = 0.2
 
 
 class WorkerLostError(PhytoscanError):
@@ -26,9 +28,14 @@ class WorkerLostError(PhytoscanError):
 
 
 def _start_local(parent: int, threads: int) -> None:
+    import psutil
+
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        # The run is asked after by its id, because on Windows an orphan keeps its parent's id for ever.
+        with suppress(psutil.NoSuchProcess):
+            run = psutil.Process(parent)
+            while run.is_running() and run.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(WATCH_SECONDS)
         os._exit(1)
 
     limit_threads(threads)

@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table, real_data
-from phytoscan.app.batch.runner import run
+from phytoscan.app.batch.run_scans import run
 from phytoscan.app.capturing.import_views import import_views
 from phytoscan.app.capturing.scan import scan
 

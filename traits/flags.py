@@ -32,6 +32,14 @@ FLAGS = {
     "no_stem": Flag("fault", "No stem was found.", "Look at the labels in `phytoscan view`."),
     "no_leaves": Flag("fault", "No leaf was found.", "Look at the labels in `phytoscan view`."),
     "no_panicle": Flag("fault", "No panicle was found.", "Look at the labels in `phytoscan view`."),
+    # From a batch, which compares a scan with the run's settings and with the plant's other scans.
+    "outdated": Flag("fault", "This was made with other settings than the latest run.", "Run this scan again."),
+    "not_redone": Flag("fault", "The latest run failed, so this is an earlier result.", "See the cause, and rerun."),
+    "edits_dropped": Flag("fault", "The corrections did not fit the new cloud.", "They are kept in the file named."),
+    "relabelled": Flag("note", "The file's numbers were not classes, so a model labelled it.", ""),
+    "shrank": Flag("doubt", "The plant is much shorter than in the scan before.", "Check its id and its labels."),
+    "jumped": Flag("doubt", "The plant is much taller than before and after.", "Check its id and its labels."),
+    "leaf_missing": Flag("doubt", "A leaf that earlier and later scans have was not found.", "Correct `instance`."),
     # Single values.
     "base_hidden": Flag("doubt", "The soil is hidden, and the pot's rim stands in for it.", "Give `--soil`."),
     "bridged": Flag("doubt", "The stem or the leaf is hidden here, and was carried across the gap.", "Check by eye."),

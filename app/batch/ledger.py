@@ -1,139 +1,126 @@
-"""A batch's output folder: one folder and record for each scan, and the two tables that sum them up."""
+"""Every result in an output folder, and the changes to them that wait for the tables to be written."""
 
-import hashlib
-import json
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+import logging
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from phytoscan.core.errors import InputError
-from phytoscan.core.formats.files import natural_key, parsing, read_json, safe_name, write_json
-from phytoscan.core.formats.tables import write_table
-from phytoscan.traits.rows import TraitRow
+from phytoscan.app.batch import staging
+from phytoscan.app.batch.results import (  # noqa: F401
+    CLOUD,
+    RECORD,
+    REPORT,
+    STATUSES,
+    THUMBNAIL,
+    TILES,
+    Result,
+    file_state,
+    plant_folder,
+    read_result,
+    read_rows,
+    write_result,
+)
+from phytoscan.core.errors import describe
 
-STATUSES = ("failed", "empty", "flagged", "ok")
-RECORD, CLOUD, TRAITS, TILES = "result.json", "cloud.ply", "traits.json", "views.json"
-REPORT, THUMBNAIL = "report.html", "thumbnail.jpg"
-
-
-def digest(*parts: Any) -> str:
-    """A short fingerprint of plain data."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class Result:
-    """What became of one capture.
-
-    `key` names its folder under `plants`, and `frames` is a fingerprint of its pictures. `stamps` holds, for each
-    finished stage, a fingerprint of all that went into it; `made_with` says the same for people. `headline` has the
-    whole-plant traits as [value, unit, flag].
-    """
-
-    key: str
-    plant: str
-    time: str
-    capture: str
-    frames: str
-    status: str = "failed"
-    message: str = "the run was interrupted"
-    points: int = 0
-    stamps: dict[str, str] = field(default_factory=dict)
-    made_with: dict[str, Any] = field(default_factory=dict)
-    headline: dict[str, list[Any]] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
-
-    def order(self) -> tuple[Any, ...]:
-        return natural_key(self.plant), self.plant, self.time, self.key
-
-    def replaces(self, old: "Result") -> bool:
-        """Whether `old` is this same scan, from before it was repaired, imported again or renamed."""
-        if old.capture == self.capture:
-            return old.status == "failed" or old.frames == self.frames
-        return (old.plant, old.time, old.frames) == (self.plant, self.time, self.frames)
-
-
-def plant_folder(output: Path, key: str) -> Path:
-    return output / "plants" / key
-
-
-def unreadable_key(source: Path) -> str:
-    """The key of a capture whose manifest cannot be read, so that its plant is unknown."""
-    return f"{safe_name(source.name)}-{digest(str(source))[:8]}"
-
-
-def read_result(folder: Path) -> Result | None:
-    """The record in a plant's folder. One that is missing or damaged is None, so that the plant is done again."""
-    with suppress(OSError, InputError), parsing(folder, "result"):
-        data = read_json(folder / RECORD)
-        del data["format"]
-        return replace(Result(**data), key=folder.name)
-    return None
-
-
-def write_result(output: Path, result: Result) -> None:
-    write_json(plant_folder(output, result.key) / RECORD, asdict(result))
-
-
-def remove_leftovers(folder: Path) -> None:
-    """Delete the half-written files of a killed run."""
-    for path in folder.glob(".partial-*"):
-        if path.is_file():
-            path.unlink(missing_ok=True)
+log = logging.getLogger(__name__)
 
 
 class Ledger:
-    """Every result in an output folder, from this run and earlier ones."""
+    """The `results` of an output folder by key, from this run and earlier ones. Only the lock's holder may make one.
+
+    A plant's first result goes into place at once. A change to one that the tables may already list waits for
+    `settle`, which is called just before they are written, so that tables and pages change together.
+    """
 
     def __init__(self, output: Path) -> None:
         self.output = output
-        found = map(read_result, output.glob("plants/*"))
-        self.earlier = {result.key: result for result in found if result}
-        self.current: dict[str, Result] = {}
+        self.results: dict[str, Result] = {}
+        for folder in output.glob("plants/*/"):
+            staging.recover(folder)
+            if result := read_result(folder):
+                self.results[result.key] = result
+        self._on_disk = dict(self.results)
+        self._staged: set[str] = set()
 
-    def add(self, result: Result) -> None:
-        self.earlier.pop(result.key, None)
-        # A watched capture that was unreadable at first comes back under its proper key.
-        if unreadable := self.current.pop(unreadable_key(Path(result.capture)), None):
-            self.earlier |= {} if unreadable.key == result.key else {unreadable.key: unreadable}
-        self.current[result.key] = result
+    def folder(self, key: str) -> Path:
+        return plant_folder(self.output, key)
 
-    def drop_replaced(self) -> None:
-        """Delete earlier results of the scans that this run has done under another key."""
-        related: dict[str, list[Result]] = {}
-        for result in self.current.values():
-            for link in (result.capture, result.frames):
-                related.setdefault(link, []).append(result)
-        for old in list(self.earlier.values()):
-            if any(new.replaces(old) for link in (old.capture, old.frames) for new in related.get(link, ())):
-                shutil.rmtree(plant_folder(self.output, self.earlier.pop(old.key).key))
+    def in_order(self) -> list[Result]:
+        return sorted(self.results.values(), key=Result.order)
 
-    def results(self) -> list[Result]:
-        """In table order. Earlier results that other settings or models made are flagged."""
-        methods = {(result.made_with.get("rig"), result.stamps.get("method")) for result in self.current.values()}
-        methods = {(rig, method) for rig, method in methods if method}
-        results = list(self.current.values())
-        for old in self.earlier.values():
-            rivals = {method for rig, method in methods if rig == old.made_with.get("rig")}
-            if old.status in ("ok", "flagged") and rivals and old.stamps.get("method") not in rivals:
-                note = "outdated: made with another version, model or settings than the latest run"
-                old = replace(old, status="flagged", message="; ".join(filter(None, [old.message, note])))
-            results.append(old)
-        return sorted(results, key=Result.order)
+    @property
+    def has_staged(self) -> bool:
+        return bool(self._staged)
+
+    def add_staged(self, result: Result) -> None:
+        """Take up a result that is whole in its folder's stage."""
+        self.results[result.key] = result
+        if result.key in self._on_disk:
+            self._staged.add(result.key)
+        else:
+            self._commit(result.key)
+
+    def amend(self, result: Result) -> None:
+        """Change what a result's record says, and none of its other files."""
+        self.results[result.key] = result
+
+    def rename(self, key: str, new_key: str) -> None:
+        self.folder(key).rename(self.folder(new_key))
+        del self.results[key]
+        self._on_disk.pop(key, None)
+        if result := read_result(self.folder(new_key)):
+            self.results[new_key] = self._on_disk[new_key] = result
+
+    def remove(self, key: str) -> None:
+        result, folder = self.results.pop(key), self.folder(key)
+        self._on_disk.pop(key, None)
+        self._staged.discard(key)
+        may_be_edited = bool(result.edited) or file_state(folder / CLOUD) != result.cloud_state
+        staging.remove_result(folder, keep_edits=may_be_edited and result.status != "failed")
+
+    def forget_deleted(self) -> None:
+        """Drop the results whose folders the user has deleted."""
+        for key in [key for key in self._on_disk if not (self.folder(key) / RECORD).exists()]:
+            del self.results[key], self._on_disk[key]
+            self._staged.discard(key)
+
+    def commit_staged(self) -> None:
+        for key in sorted(self._staged):
+            self._commit(key)
+            self._staged.remove(key)
+
+    def settle(self, restate_page: Callable[[Path, Result], None]) -> None:
+        """Bring the folders up to date with `results`."""
+        self.forget_deleted()
+        self.commit_staged()
+        for key, stored in list(self._on_disk.items()):
+            result = self.results[key]
+            if result is stored or result == stored:
+                continue
+            try:
+                if _shown(result) != _shown(stored):
+                    restate_page(self.folder(key), result)
+                write_result(self.folder(key), result)
+                self._on_disk[key] = result
+            except OSError as error:
+                log.warning("%s", describe(error))
+
+    def _commit(self, key: str) -> None:
+        try:
+            obstacle = staging.commit(self.folder(key))
+        except OSError as error:
+            obstacle = describe(error)
+        stored = read_result(self.folder(key))
+        if obstacle:
+            log.warning("%s", obstacle)
+        if stored:
+            self._on_disk[key] = stored
+            self.results[key] = not_redone(stored, obstacle) if obstacle else stored
 
 
-def _trait_rows(output: Path, results: Iterable[Result]) -> Iterator[list[Any]]:
-    for result in results:
-        path = plant_folder(output, result.key) / TRAITS
-        if result.status in ("ok", "flagged") and path.exists():
-            yield from ([*row, result.time] for row in read_json(path)["rows"])
+def _shown(result: Result) -> tuple[object, ...]:
+    return result.status, result.message, result.notices, result.design
 
 
-def write_tables(output: Path, results: list[Result]) -> None:
-    """Write `traits.csv` and `status.csv`, reading one plant's rows at a time."""
-    write_table(output / "traits.csv", (*TraitRow._fields, "time"), _trait_rows(output, results))
-    rows = ((r.plant, r.status, r.message, r.time, f"plants/{r.key}") for r in results)
-    write_table(output / "status.csv", ("plant", "status", "message", "time", "folder"), rows)
+def not_redone(earlier: Result, cause: str) -> Result:
+    """An earlier result, marked as standing in for one that could not be made."""
+    return earlier.noting({"not_redone": f"{cause.rstrip('.')}. The earlier result is kept."})

@@ -1,153 +1,189 @@
-"""What a batch has to do: which captures there are, and the fingerprints that tell finished work from outdated."""
+"""What a batch has to do for each scan, and the fingerprints that tell finished work from outdated."""
 
-import hashlib
-import os
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from phytoscan.app.batch.ledger import CLOUD, REPORT, TRAITS, Result, digest, plant_folder, unreadable_key
+from phytoscan.app.batch.results import Result, digest, file_digest, file_state, plant_folder
+from phytoscan.app.batch.sources import NO_RIG, Scan, find_captures  # noqa: F401
+from phytoscan.app.clouds.methods import check_choices, settings_for
+from phytoscan.app.experiments.design import Description
 from phytoscan.app.learning.segment import load_model, model_path
 from phytoscan.core.calibration import background_folder, read_calibration
-from phytoscan.core.capture import MANIFEST, Capture, read_capture
-from phytoscan.core.cloud import CLASSES
-from phytoscan.core.errors import InputError, PhytoscanError, describe
-from phytoscan.core.formats.files import PathLike, list_files, natural_key, safe_name
+from phytoscan.core.crops import ANATOMIES, CROPS, SHIPPED_MODELS, Anatomy, find_crop
+from phytoscan.core.errors import InputError, naming
+from phytoscan.core.formats.files import PathLike, list_files
 from phytoscan.core.formats.images import IMAGE_SUFFIXES
-from phytoscan.reconstruction.carving.settings import BoothSettings
+from phytoscan.core.units import millimetres, upright
+from phytoscan.segmentation.datasets.roles import model_roles, standard_labels
+from phytoscan.segmentation.model import Model
 
 USUAL_KIND = {"booth": "tomato", "turntable": "rice"}
+OWN_CALIBRATION = "the capture's own"
 
 
 @dataclass(frozen=True)
 class Job:
-    """One capture's work, as plain data that can travel to another machine.
+    """One scan's work, as plain data that can travel to another machine.
 
-    `result` has the capture's identity, and `stamps` is what its stages must bear when done: none if the capture
-    cannot be read, in which case `result.message` says why.
+    - `result` has the scan's identity and the `stamps` that its stages must bear. It has none if the scan cannot be
+      read, and its `message` then says why.
+    - `options` are those of `reconstruct` for a capture, and of `read_cloud` for a cloud.
+    - `kind` and `model` are None where the user left them to be found. `models` has the checksum of each that may
+      be needed.
+    - `labels` are corrected arrays to use in place of the stored ones, by name. `drop_edits` labels the cloud anew.
     """
 
     output: Path
     result: Result
-    stamps: dict[str, str]
-    settings: dict[str, Any]
-    calibration: Path | None
-    model: str
-    kind: str
-    soil: float | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    kind: str | None = None
+    model: str | None = None
+    models: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)
+    drop_edits: bool = False
 
     @property
     def folder(self) -> Path:
         return plant_folder(self.output, self.result.key)
 
+    @property
+    def is_of_cloud(self) -> bool:
+        return self.result.made_with.get("rig") == NO_RIG
+
+    def shares_stage(self, earlier: Result | None, stage: str) -> bool:
+        """Whether an earlier result was made from the same input and settings, up to the end of `stage`."""
+        ours = self.result
+        return (
+            earlier is not None
+            and earlier.stamps.get(stage) == ours.stamps.get(stage)
+            and earlier.made_with.get("capture_sha256") == ours.made_with.get("capture_sha256")
+        )
+
     def is_done(self, earlier: Result | None) -> bool:
-        if earlier is None or earlier.status == "failed" or earlier.stamps != self.stamps:
+        if earlier is None or earlier.status == "failed" or not self.shares_stage(earlier, "traits"):
             return False
-        return all((self.folder / name).exists() for name in (CLOUD, TRAITS, REPORT))
+        return all((self.folder / name).exists() for name in earlier.files)
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def find_captures(sources: Iterable[Path], output: Path, whole_only: bool = False) -> Iterator[Path]:
-    """Each source that is a capture, and the captures at any depth under the others.
-
-    Unless `whole_only` is set, what should be a capture and is not comes too, so that it gets its failed row.
-    """
-    for source in sources:
-        found = list(_captures_under(source, output, whole_only)) if source.is_dir() else []
-        yield from found if found or whole_only else [source.parent if source.name == MANIFEST else source]
-
-
-def _captures_under(source: Path, output: Path, whole_only: bool) -> Iterator[Path]:
-    seen = set()
-    for name, folders, files in os.walk(source, followlinks=True):
-        folder = Path(name)
-        if MANIFEST in files or (not whole_only and any(file.startswith(("colour-", "stop000-")) for file in files)):
-            folders.clear()
-            yield folder
-        elif (place := folder.resolve()) in seen or place == output / "plants":
-            folders.clear()
-        else:
-            seen.add(place)
-            # A capture that is still being written has a hidden name.
-            folders[:] = sorted((child for child in folders if not child.startswith(".")), key=natural_key)
+def revision(output: Path, result: Result, **changes: Any) -> Job:
+    """The job of measuring a stored result again, with the settings that made it. `changes` are fields of `Job`."""
+    made_with = result.made_with
+    names = ("units", "up") if made_with["rig"] == NO_RIG else (*settings_for(made_with["rig"], {}), "calibration")
+    options = {name: made_with[name] for name in names if made_with.get(name, OWN_CALIBRATION) != OWN_CALIBRATION}
+    return replace(Job(output, result, options, made_with.get("kind"), made_with.get("model")), **changes)
 
 
 class Planner:
-    """Turns captures into jobs. Bad settings are refused here, once, and not once for each plant."""
+    """Turns scans into jobs. Bad settings are refused here, once, and not once for each plant.
+
+    `choices` are the settings of a reconstruction that the user set, and `units` and `up` describe clouds' files.
+    """
 
     def __init__(
         self,
         output: Path,
         model: PathLike | None = None,
         kind: str | None = None,
-        settings: BoothSettings | None = None,
+        choices: Mapping[str, Any] | None = None,
         calibration: PathLike | None = None,
         soil: float | None = None,
+        units: str | None = None,
+        up: str | None = None,
+        compact: bool = False,
     ) -> None:
-        self.output, self.soil, self.version = output, soil, version("phytoscan")
-        self.settings = settings or BoothSettings()
+        self.output, self.soil, self.compact, self.version = output, soil, compact, version("phytoscan")
+        self.choices, self.units, self.up = dict(choices or {}), units, up
+        check_choices(self.choices)
+        millimetres(units or "mm")
+        upright(up or "z")
         self.calibration = None if calibration is None else Path(calibration).resolve()
-        self.calibration_digest = None
-        if self.calibration:
-            beside = background_folder(self.calibration)
-            backgrounds = list_files(beside, IMAGE_SUFFIXES) if beside.is_dir() else []
-            self.calibration_digest = digest(
-                read_calibration(self.calibration).to_dict(), *map(file_digest, backgrounds)
-            )
-        if kind not in (None, *CLASSES):
-            raise InputError(f"kind must be one of {', '.join(CLASSES)}, not {kind!r}")
-        self.kind = kind if model is None else _kind_of(model, kind)
-        self.model = model if model is None or model in CLASSES else Path(model).resolve()
-        self.model_digests = {str(name): file_digest(model_path(name)) for name in [*CLASSES, self.model] if name}
+        self.calibration_digest = self.calibration and _calibration_digest(self.calibration)
+        self.kind = kind and find_crop(kind).name
+        self.model = None if model is None else str(model if model in SHIPPED_MODELS else Path(model).resolve())
+        names = [self.model] if self.model else [anatomy.model for anatomy in ANATOMIES]
+        self.models = {name: file_digest(model_path(name)) for name in names}
+        if self.model:
+            self.kind = _kind_for(self.model, self.kind)
+        self._settings: dict[str, dict[str, Any]] = {NO_RIG: {}}
 
-    def plan(self, source: Path) -> Job:
-        try:
-            capture = read_capture(source)
-        except (PhytoscanError, OSError) as error:
-            result = Result(unreadable_key(source), source.name, "", str(source), str(source), message=describe(error))
-            return Job(self.output, result, {}, {}, None, "", "")
-        kind = self.kind or USUAL_KIND[capture.rig]
-        model, soil = str(self.model or kind), self.soil if kind == "tomato" else None
-        booth_only: dict[str, Any] = {} if capture.rig == "booth" else {"strict": False, "thresholds": None}
-        settings = asdict(replace(self.settings, **booth_only))
-        made_with = {
-            "phytoscan": self.version,
-            "rig": capture.rig,
-            "capture_sha256": file_digest(capture.folder / MANIFEST),
-            "calibration": str(self.calibration or "the capture's own"),
-            **settings,
-            "kind": kind,
-            "soil": soil,
-            "model": model,
-            "model_sha256": self.model_digests[model],
-        }
-        cloud = digest(self.version, settings, made_with["capture_sha256"], self.calibration_digest)
-        method = digest(self.version, settings, self.model_digests[model], kind, soil)
-        result = replace(_identify(capture), made_with=made_with)
-        stamps = {"cloud": cloud, "method": method}
-        return Job(self.output, result, stamps, settings, self.calibration, model, kind, soil)
+    def settings(self, rig: str) -> dict[str, Any]:
+        if rig not in self._settings:
+            self._settings[rig] = settings_for(rig, self.choices)
+        return self._settings[rig]
+
+    def method_stamp(self, rig: str) -> str:
+        """A fingerprint of this run's choices for a rig. Results that bear another one are not comparable with its."""
+        calibration = None if rig == NO_RIG else self.calibration_digest
+        return digest(self.version, self.settings(rig), calibration, [*self.models.values()], self.kind, self.soil)
+
+    def plan(self, scan: Scan, described: Description | None, key: str, earlier: Result | None) -> Job:
+        """The job for a scan and its row of the design sheet, to be filed under `key` in place of `earlier`."""
+        row = described or Description()
+        identity = Result(key, row.plant or scan.plant, time_of(scan, row), str(scan.path), scan.frames)
+        identity = replace(identity, design=asdict(row) if described else {}, soil=earlier.soil if earlier else None)
+        if scan.fault:
+            return Job(self.output, replace(identity, message=scan.fault))
+        kind = row.kind or self.kind
+        if scan.rig == NO_RIG:
+            options = {"units": row.units or self.units, "up": row.up or self.up}
+            settings = options = {name: value for name, value in options.items() if value}
+            identity = replace(identity, source_state=file_state(scan.path))
+            source = {"capture_sha256": _cloud_sha256(scan.path, identity.source_state, earlier)}
+            cloud = digest(self.version, settings)
+        else:
+            settings = self.settings(scan.rig)
+            options = settings | {"calibration": self.calibration}
+            source = {"capture_sha256": scan.manifest_sha256}
+            source["calibration"] = str(self.calibration or OWN_CALIBRATION)
+            cloud = digest(self.version, settings, self.calibration_digest)
+        labels = digest(cloud, [*self.models.values()], bool(self.model), kind)
+        traits = digest(labels, self.soil, self.compact, identity.plant, identity.time)
+        stamps = {"cloud": cloud, "labels": labels, "traits": traits, "method": self.method_stamp(scan.rig)}
+        made_with = {"phytoscan": self.version, "rig": scan.rig, **source, **settings, "soil": self.soil}
+        made_with["compact"] = self.compact or None
+        result = replace(identity, stamps=stamps, made_with=made_with)
+        return Job(self.output, result, options, kind, self.model, self.models)
 
 
-def _identify(capture: Capture) -> Result:
-    """A key that stays the same when the capture is moved or its calibration is corrected."""
-    frames = digest([frame.sha256 for frame in capture.frames])
-    key = f"{safe_name(capture.plant)}-{digest(capture.time, frames, capture.folder.name)[:8]}"
-    return Result(key, capture.plant, capture.time, str(capture.folder), frames)
+def time_of(scan: Scan, row: Description) -> str:
+    """The sheet's time counts, unless it gives only the date on which the scan says that it was made."""
+    return scan.time if not row.time or row.time == f"{scan.time[:10]}T00:00:00" else row.time
 
 
-def _kind_of(model: PathLike, kind: str | None) -> str:
-    classes = load_model(model).classes
-    for name, ours in CLASSES.items():
-        if kind in (None, name) and classes == ours:
-            return name
-    if kind and len(classes) == len(CLASSES[kind]) and all(name.isdigit() for name in classes):
+def _cloud_sha256(path: Path, state: list[int], earlier: Result | None) -> str:
+    """A file that has not changed is not read again, and a new one is left to its worker."""
+    if earlier is None:
+        return ""
+    return earlier.made_with.get("capture_sha256", "") if earlier.source_state == state else file_digest(path)
+
+
+def _calibration_digest(path: Path) -> str:
+    beside = background_folder(path)
+    backgrounds = list_files(beside, IMAGE_SUFFIXES) if beside.is_dir() else []
+    return digest(read_calibration(path).to_dict(), *map(file_digest, backgrounds))
+
+
+def widest_kind(anatomy: Anatomy) -> str:
+    """The kind that assumes least about a plant of this anatomy."""
+    crops = [crop for crop in CROPS.values() if crop.anatomy == anatomy]
+    return next((crop for crop in crops if crop.form is None), crops[0]).name
+
+
+def is_only_numbered(model: Model) -> bool:
+    """Whether nothing says what a model's classes are, so that they are taken to be those of the kind."""
+    return all(name.isdigit() for name in model.classes) and not model_roles(model)
+
+
+def _kind_for(name: str, kind: str | None) -> str:
+    """The kind that a model's plants are measured as."""
+    model = load_model(name)
+    if kind and is_only_numbered(model) and len(model.classes) == len(find_crop(kind).classes):
         return kind
-    known = "; ".join(f"{name} has {', '.join(ours)}" for name, ours in CLASSES.items() if kind in (None, name))
-    hint = "" if kind else ". If its classes are only numbered, give --kind"
-    raise InputError(f"{model}: traits cannot be measured from its classes {', '.join(classes)} ({known}){hint}")
+    with naming(name):
+        anatomy = standard_labels(model.classes, model_roles(model))[0]
+    if kind and find_crop(kind).anatomy != anatomy:
+        raise InputError(f"{name}: its classes, {', '.join(model.classes)}, are a {anatomy.name}'s and not {kind}'s")
+    return kind or widest_kind(anatomy)

@@ -1,136 +1,271 @@
-"""One capture's way to a cloud, labels, traits and a report."""
+"""One scan's way to a cloud, labels, traits and a page. All of it is staged, and nothing in place is touched."""
 
 import traceback
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from phytoscan.app.batch.ledger import CLOUD, TILES, TRAITS, Result, read_result, remove_leftovers, write_result
-from phytoscan.app.batch.plan import Job, file_digest
+from phytoscan.app.batch import staging
+from phytoscan.app.batch.labelling import Labelled, carry_labels, differs_from_its_model, label
+from phytoscan.app.batch.plan import Job
+from phytoscan.app.batch.results import (
+    CLOUD,
+    MTG,
+    ORGANS,
+    RECORD,
+    SUMMARY,
+    TILES,
+    TRAITS,
+    Result,
+    digest,
+    file_digest,
+    read_result,
+)
+from phytoscan.app.batch.stored import Stored, before_tracking, label_digests, read_stored
 from phytoscan.app.clouds.reconstruct import reconstruct
-from phytoscan.app.learning.segment import load_model, model_path, segment
-from phytoscan.app.measuring.measure import measure_cloud
+from phytoscan.app.experiments.following import numbering
+from phytoscan.app.experiments.mtg import write_mtg
+from phytoscan.app.learning.segment import model_path
 from phytoscan.app.web.report import write_plant_report
 from phytoscan.app.web.tiles import Tiles
+from phytoscan.core import edits
 from phytoscan.core.capture import read_capture
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
-from phytoscan.core.errors import InputError, PhytoscanError, describe
+from phytoscan.core.crops import find_crop
+from phytoscan.core.errors import InputError, PhytoscanError, describe, naming
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
-from phytoscan.core.formats.files import read_json, write_json
+from phytoscan.core.formats.files import write_json
 from phytoscan.core.stopwatch import Stopwatch
-from phytoscan.segmentation.model import Model
-from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.shoots.organs import Architecture
+from phytoscan.traits.flags import explain_flag
+from phytoscan.traits.measurement import Measurement, measure_cloud
+from phytoscan.traits.shoots.organs import ShootOrgans
+from phytoscan.traits.tracking.numbering import renumber
+from phytoscan.traits.tracking.sketch import sketch_plant
 
-SUMMARY = "cloud.json"
-# A pot with a stick, or a bare holder, still gives a cloud. It holds a plant if it has leaves or grain.
-LIVING = {"tomato": SHOOT_CLASSES.index("other"), "rice": PANICLE_CLASSES.index("panicle")}
+# A pot with a stick, or a bare holder, still gives a cloud. It holds a plant if this many points are leaf or grain.
 MIN_LIVING_POINTS = 20
+# Copying a folder can leave its files' times this many seconds apart.
+COPYING_SECONDS = 2.0
 
 
-def process(job: Job) -> Result:
-    """Do what is missing or outdated for one capture. Whatever goes wrong with the plant becomes its status."""
-    if not job.stamps:
+class Outcome(NamedTuple):
+    """If `result` is not `staged`, it failed and nothing was written."""
+
+    result: Result
+    staged: bool
+
+
+def process(job: Job) -> Outcome:
+    """Do what is missing or outdated for one scan. Whatever goes wrong with the plant becomes its status."""
+    if not job.result.stamps:
         return fail(job, job.result.message)
+    work = _Work(job)
     try:
-        return _process(job)
+        return Outcome(work.run(), staged=True)
     except (PhytoscanError, OSError, MemoryError) as error:
-        return fail(job, describe(error))
+        return fail(job, describe(error), work.unlabelled)
     except Exception as error:  # A fault of ours must not cost the other 499 plants their night.
-        return fail(job, f"internal error: {error!r}", traceback.format_exc())
+        return fail(job, f"internal error: {error!r}", work.unlabelled, traceback.format_exc())
 
 
-def fail(job: Job, message: str, details: str | None = None) -> Result:
-    """Record a failure, as far as the disk allows. A cloud that was finished is kept for the next try."""
-    earlier = read_result(job.folder)
-    stamps = {"cloud": earlier.stamps["cloud"]} if earlier and "cloud" in earlier.stamps else {}
+def fail(job: Job, message: str, made: Stored | None = None, details: str | None = None) -> Outcome:
+    """Stage a failure, unless there is a finished result to keep. A cloud that was `made` is kept for the next try."""
     made_with = job.result.made_with | ({"traceback": details} if details else {})
-    result = replace(job.result, status="failed", message=message, stamps=stamps, made_with=made_with)
-    with suppress(OSError):
-        write_result(job.output, result)
-        write_plant_report(job.folder, result)
-    return result
-
-
-def _process(job: Job) -> Result:
-    watch = Stopwatch()
-    remove_leftovers(job.folder)
-    with watch("cloud"):
-        cloud, summary, tiles = _stored_cloud(job) or _new_cloud(job)
-    rows: list[TraitRow] = []
-    try:
-        if "empty" not in summary["flags"] and len(cloud):
-            with watch("labels"):
-                cloud = segment(cloud, _model(job.model, job.result.made_with["model_sha256"]), leaves=False)
-        if np.count_nonzero(cloud.label == LIVING[job.kind]) >= MIN_LIVING_POINTS:
-            with watch("traits"):
-                measured = measure_cloud(cloud, job.kind, job.result.plant, job.soil)
-            rows = measured.rows
-            if isinstance(measured.organs, Architecture):
-                cloud = replace(cloud, instance=measured.organs.instance)
-    finally:
-        # A cloud that cannot be labelled is still worth having.
-        with watch("write"):
-            write_cloud(job.folder / CLOUD, cloud)
-        _record_cloud_only(job)
-    result = _judge(job, cloud, summary, rows)
-    with watch("report"):
-        write_json(job.folder / TRAITS, {"rows": rows})
-        write_plant_report(job.folder, result, cloud, summary, rows, tiles)
-    result = replace(result, seconds=watch.seconds)
-    write_result(job.output, result)
-    return result
-
-
-def _record_cloud_only(job: Job) -> None:
-    """Vouch for the cloud on disk, and for nothing that was made from it."""
-    write_result(job.output, replace(job.result, stamps={"cloud": job.stamps["cloud"]}))
-
-
-def _stored_cloud(job: Job) -> tuple[Cloud, dict[str, Any], list[dict[str, str]]] | None:
+    result = replace(job.result, status="failed", message=message, stamps={}, made_with=made_with)
     earlier = read_result(job.folder)
-    if earlier and earlier.stamps.get("cloud") == job.stamps["cloud"]:
-        with suppress(OSError, InputError):
-            cloud = replace(read_cloud(job.folder / CLOUD), label=None, instance=None, confidence=None)
-            stored = cloud, read_json(job.folder / SUMMARY), read_json(job.folder / TILES)["tiles"]
-            _record_cloud_only(job)
-            return stored
-    return None
+    with suppress(OSError, PhytoscanError):
+        staging.discard(job.folder)
+        if earlier and earlier.status != "failed":
+            return Outcome(result, staged=False)
+        stage = staging.begin(job.folder)
+        if earlier is None and (job.folder / CLOUD).exists():
+            staging.keep_cloud(job.folder)
+        if made and not job.is_of_cloud:
+            _write_reconstruction(stage, made)
+            write_cloud(stage / CLOUD, made.cloud)
+            result = replace(result, stamps={"cloud": job.result.stamps["cloud"]})
+        write_plant_report(stage, result)
+        return Outcome(staging.finish(job.folder, result), staged=True)
+    return Outcome(result, staged=False)
 
 
-def _new_cloud(job: Job) -> tuple[Cloud, dict[str, Any], list[dict[str, str]]]:
-    # The record is withdrawn before any file changes, so that a kill cannot leave it vouching for other files.
-    write_result(job.output, job.result)
-    (job.folder / CLOUD).unlink(missing_ok=True)
-    capture = read_capture(job.result.capture)
-    tiles = Tiles(capture)
-    made = reconstruct(capture, calibration=job.calibration, on_view=tiles.add, **job.settings)
-    pictures = tiles.finish(made.summary)
-    write_json(job.folder / SUMMARY, made.summary)
-    write_json(job.folder / TILES, {"tiles": pictures})
-    return made.cloud, made.summary, pictures
+def _measure(job: Job, stored: Stored, kind: str) -> Measurement:
+    """Measure a labelled cloud under its own numbers. One with no leaves or grain gets no rows."""
+    cloud, result, anatomy = stored.cloud, job.result, find_crop(kind).anatomy
+    # Under another anatomy's classes the cloud goes on, to be refused with the cause.
+    has_own_classes = tuple(cloud.meta.get("classes", anatomy.classes)) == anatomy.classes
+    living = np.count_nonzero(cloud.label == anatomy.classes.index(anatomy.living))
+    if cloud.label is None or (has_own_classes and living < MIN_LIVING_POINTS):
+        return Measurement(cloud, None, [])
+    meta = {key: value for key, value in cloud.meta.items() if key != edits.RECORD}
+    if stored.edited or result.soil is not None:
+        meta["flags"] = [*meta.get("flags", ()), "edited"]
+    soil = result.made_with.get("soil") if result.soil is None else result.soil
+    return measure_cloud(replace(cloud, meta=meta), kind, result.plant, soil if anatomy.has_soil else None)
 
 
-@lru_cache(4)
-def _model(name: str, sha256: str) -> Model:
-    if file_digest(model_path(name)) != sha256:
-        raise InputError(f"{name}: this model changed during the run, or differs on this worker")
-    return load_model(name)
+class _Work:
+    """The stages of one job. `unlabelled` is its cloud, from the moment that there is one."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.earlier, self.watch = job, read_result(job.folder), Stopwatch()
+        self.unlabelled: Stored | None = None
+        self.flags: list[str] = []
+
+    def run(self) -> Result:
+        job = self.job
+        self.stage = staging.begin(job.folder)
+        stored, labelled = self._labelled_cloud()
+        with self.watch("traits"), naming(job.result.capture):
+            measured = _measure(job, stored, labelled.kind)
+        result = self._judge(stored, labelled, measured)
+        with self.watch("write"):
+            if isinstance(measured.organs, ShootOrgans):
+                result = replace(result, stamps=result.stamps | {"organs": self._write_organs(stored, measured)})
+                measured = renumber(measured, *map(dict, numbering(result)))
+            if isinstance(measured.organs, ShootOrgans):
+                write_mtg(self.stage / MTG, measured.organs, measured.rows)
+            cloud = _as_written(measured.cloud, stored, result)
+            write_cloud(self.stage / CLOUD, cloud)
+            write_json(self.stage / TRAITS, {"rows": measured.rows, "meta": stored.cloud.meta})
+        with self.watch("report"):
+            write_plant_report(self.stage, result, cloud, stored.summary, measured.rows, stored.tiles, measured.organs)
+        seconds = job.result.seconds or self.watch.seconds
+        return staging.finish(job.folder, replace(result, label_digests=label_digests(cloud), seconds=seconds))
+
+    def _labelled_cloud(self) -> tuple[Stored, Labelled]:
+        """Reuse what is stored as far as it is current, and never replace labels that someone has corrected."""
+        job, earlier = self.job, self.earlier
+        with self.watch("cloud"):
+            old = self._read_earlier()
+            is_corrected = bool(old and old.edited) and not job.drop_edits
+            keeps_labels = is_corrected or (job.shares_stage(earlier, "labels") and not job.drop_edits)
+            keeps_labels = keeps_labels and old is not None and old.cloud.label is not None
+            stored = old if old and self._can_reuse(keeps_labels) else self._new_cloud()
+        if old and earlier and keeps_labels:
+            cloud = old.cloud if stored is old else carry_labels(old.cloud, stored.cloud)
+            if is_corrected and (cloud is None or not np.array_equal(cloud.xyz, old.cloud.xyz)):
+                kept = staging.keep_cloud(job.folder)
+                self.flags += [f"edits_dropped:{kept}"] if cloud is None else []
+            if cloud is not None:
+                labelled = Labelled(cloud, job.kind or earlier.made_with["kind"], earlier.made_with.get("model"))
+                return replace(stored, cloud=cloud, edited=old.edited), labelled
+        self.unlabelled = stored = replace(stored, edited=())
+        if not len(stored.cloud) or "empty" in stored.summary["flags"]:
+            return stored, Labelled(stored.cloud, job.kind or "plant", None)
+        with self.watch("labels"), naming(job.result.capture):
+            labelled = label(job, stored.cloud)
+        return replace(stored, cloud=labelled.cloud), labelled
+
+    def _can_reuse(self, keeps_labels: bool) -> bool:
+        job, earlier = self.job, self.earlier
+        if earlier is None or not job.shares_stage(earlier, "cloud"):
+            return False
+        if earlier.made_with.get("compact"):
+            # Such a cloud lacks the colours that a model reads.
+            return keeps_labels and bool(job.result.made_with.get("compact"))
+        # A cloud's file may bring labels of its own.
+        return keeps_labels or not job.is_of_cloud
+
+    def _read_earlier(self) -> Stored | None:
+        """The stored cloud. If it may hold work that cannot be taken up, a copy of it is kept."""
+        job, earlier, folder = self.job, self.earlier, self.job.folder
+        if not (folder / CLOUD).exists():
+            return None
+        try:
+            if earlier is None:
+                raise InputError(f"{folder / RECORD}: it is missing or damaged")
+            stored = read_stored(folder, earlier)
+        except (PhytoscanError, OSError):
+            staging.keep_cloud(folder)
+            return None
+        if earlier.is_measured and not earlier.label_digests:
+            age = (folder / CLOUD).stat().st_mtime - (folder / RECORD).stat().st_mtime
+            if differs_from_its_model(stored.cloud, earlier):
+                stored = replace(stored, edited=("label",))
+            elif age > COPYING_SECONDS:
+                staging.keep_cloud(folder)
+        cloud = replace(stored.cloud, **job.labels)
+        changed = [name for name in job.labels if not np.array_equal(job.labels[name], getattr(stored.cloud, name))]
+        edited = tuple(name for name in edits.LABEL_ARRAYS if name in (*stored.edited, *changed))
+        return before_tracking(replace(stored, cloud=cloud, edited=edited), folder)
+
+    def _new_cloud(self) -> Stored:
+        job, source = self.job, Path(self.job.result.capture)
+        if job.is_of_cloud:
+            sha256 = job.result.made_with["capture_sha256"] or file_digest(source)
+            cloud = read_cloud(source, **job.options)
+            made_with = job.result.made_with | {"capture_sha256": sha256}
+            self.job = replace(job, result=replace(job.result, made_with=made_with))
+            made = Stored(cloud, {"points": len(cloud), "flags": list(cloud.meta.get("flags", ())), "notes": []})
+        else:
+            capture = read_capture(source)
+            tiles = Tiles(capture)
+            new = reconstruct(capture, on_view=tiles.add, **job.options)
+            made = Stored(new.cloud, new.summary, tiles.finish(new.summary))
+            if (not len(made.cloud) or "empty" in made.summary["flags"]) and self.earlier and self.earlier.is_measured:
+                raise InputError(" ".join([f"{source}: these settings find no plant.", *made.summary["notes"]]))
+        _write_reconstruction(self.stage, made)
+        return made
+
+    def _write_organs(self, stored: Stored, measured: Measurement) -> str:
+        """Save what tracking needs, and the scan's own numbers. Returns a fingerprint of them."""
+        own = {"blade": measured.cloud.blade, "instance": stored.cloud.instance}
+        arrays = sketch_plant(measured.cloud)._asdict() | {name: own[name] for name in own if own[name] is not None}
+        np.savez_compressed(self.stage / ORGANS, **arrays)
+        return digest(label_digests(measured.cloud), self.job.result.stamps["cloud"], stored.edited)
+
+    def _judge(self, stored: Stored, labelled: Labelled, measured: Measurement) -> Result:
+        job, model = self.job, labelled.model
+        sha256 = job.models.get(model or "") or job.result.made_with.get("model_sha256")
+        if model and (job.drop_edits or not sha256):
+            sha256 = file_digest(model_path(model))
+        result = replace(
+            job.result,
+            points=len(stored.cloud),
+            made_with=job.result.made_with | {"kind": labelled.kind, "model": model, "model_sha256": sha256},
+            edited=[*stored.edited, *(["soil"] if job.result.soil is not None else [])],
+            files=[name for name in (SUMMARY, TILES) if (job.folder / name).exists()],
+            notices={},
+        )
+        if not measured.rows:
+            notes = ["The cloud holds no leaves and no grain."] if len(stored.cloud) else stored.summary["notes"]
+            return replace(result, status="empty", message=" ".join(notes) or "The cloud has no points.", headline={})
+        flags = _status_flags([*stored.summary["flags"], *self.flags], measured)
+        whole = [row for row in measured.rows if row.rank is None and row.value is not None]
+        form = stored.cloud.meta.get("form") or getattr(measured.organs, "form", None) or find_crop(labelled.kind).form
+        return replace(
+            result,
+            status="flagged" if flags else "ok",
+            message="; ".join(flags),
+            headline={row.trait: [row.value, row.unit, row.flag] for row in whole},
+            form=form or "",
+        ).noting(job.result.notices)
 
 
-def _judge(job: Job, cloud: Cloud, summary: dict[str, Any], rows: list[TraitRow]) -> Result:
-    """A plant is flagged for its cloud's flags, for a whole-plant trait with no value, or for having no leaves."""
-    result = replace(job.result, points=len(cloud), stamps=job.stamps)
-    if not rows:
-        notes = ["The cloud holds no leaves and no grain."] if len(cloud) else summary.get("notes", ())
-        return replace(result, status="empty", message=" ".join(notes))
-    whole = [row for row in rows if row.rank is None]
-    doubts = {flag for row in whole if row.value is None for flag in row.flag.split(";")}
-    doubts |= {"no_leaves" for row in whole if row.trait == "leaf_count" and row.value == 0}
-    flags = [*summary["flags"], *sorted(doubts - {flag.partition(":")[0] for flag in summary["flags"]})]
-    headline = {row.trait: [row.value, row.unit, row.flag] for row in whole if row.value is not None}
-    return replace(result, status="flagged" if flags else "ok", message="; ".join(flags), headline=headline)
+def _status_flags(of_cloud: list[str], measured: Measurement) -> list[str]:
+    """The cloud's flags, with their details, and then the measurement's."""
+    codes = {flag.partition(":")[0] for flag in of_cloud}
+    flags = [*of_cloud, *(flag for flag in measured.flags if flag not in codes)]
+    return [flag for flag in flags if flag.startswith("left_out") or explain_flag(flag).severity != "note"]
+
+
+def _write_reconstruction(stage: Path, made: Stored) -> None:
+    write_json(stage / SUMMARY, made.summary)
+    write_json(stage / TILES, {"tiles": made.tiles})
+
+
+def _as_written(cloud: Cloud, stored: Stored, result: Result) -> Cloud:
+    """The cloud for the result's folder: it tells `traits` its plant, its soil, and which labels are someone's."""
+    meta = {key: value for key, value in cloud.meta.items() if key != edits.RECORD}
+    meta |= {"plant": result.plant, "flags": stored.cloud.meta.get("flags", []), edits.RECORD: {}}
+    meta |= {"time": result.time} if result.time else {}
+    meta |= {} if result.soil is None else {"soil": result.soil}
+    cloud = replace(cloud, meta=meta)
+    if result.made_with.get("compact"):
+        cloud = replace(cloud, normals=None, view_colours=None, visible=None, confidence=None)
+    ours = [name for name in edits.LABEL_ARRAYS if name not in stored.edited]
+    return edits.record_labels(cloud, *ours) if ours else cloud

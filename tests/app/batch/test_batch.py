@@ -14,7 +14,8 @@ import pytest
 
 from phytoscan.app.batch import plant as pipeline
 from phytoscan.app.batch.plan import Planner
-from phytoscan.app.batch.runner import open_runner, run
+from phytoscan.app.batch.run_scans import run
+from phytoscan.app.batch.runner import open_runner
 from phytoscan.app.capturing.scan import scan
 from phytoscan.app.learning.segment import load_model, save_model
 from phytoscan.app.workers import WorkerLostError, Workers
@@ -44,7 +45,7 @@ def unbroken(tmp_path_factory):
 def test_bad_plants_get_a_row_and_the_rest_go_on(unbroken, cli):
     outcome = cli("run", *sorted(unbroken.glob("captures/p*")), "-o", unbroken / "out")
     assert (outcome.code, outcome.err.count("\n")) == (1, 1)
-    assert "4 of 5 captures are up to date" in outcome.out
+    assert "4 of 5 scans are up to date" in outcome.out
     status = {row["plant"]: row for row in rows(unbroken / "out/status.csv")}
     assert list(status) == ["p0", "p1", "p2", "p3", "p4"]
     assert [status[plant]["status"] for plant in ("p2", "p4")] == ["empty", "failed"]
@@ -70,7 +71,10 @@ def test_a_rerun_does_only_what_is_outdated(tmp_path, monkeypatch):
     assert work() == (1, 1)
     assert work() == (0, 0)
     first = tables(out)
-    save_model(tmp_path / "mine.safetensors", replace(load_model("tomato"), record={"note": "mine"}))
+    save_model(
+        tmp_path / "mine.safetensors",
+        replace(load_model("plant"), record=load_model("plant").record | {"note": "mine"}),
+    )
     assert work(model=tmp_path / "mine.safetensors") == (1, 0)
     assert tables(out) == first
     assert work(soil=10) == (1, 0)
@@ -107,7 +111,7 @@ def test_days_add_up_and_other_settings_are_flagged(tmp_path):
         run(day, tmp_path / "out")
     heights = [row["time"][:10] for row in rows(tmp_path / "out/traits.csv") if row["trait"] == "height"]
     assert heights == ["2026-05-01", "2026-05-02"]
-    assert "Traits over time" in (tmp_path / "out/report.html").read_text()
+    assert 'href="growth.html"' in (tmp_path / "out/report.html").read_text()
     run(days[1], tmp_path / "out", voxel=5)
     assert ["outdated" in row["message"] for row in rows(tmp_path / "out/status.csv")] == [True, False]
 
@@ -122,7 +126,7 @@ def test_plant_ids_stay_text(tmp_path):
         assert {row["plant"] for row in rows(out / table)} == {"'=1+1", "../x", "<b>", "007"}
     assert {path.name for path in [*tmp_path.iterdir(), *out.parent.iterdir()]} == {"in", "deep", "out"}
     assert len(list(out.glob("plants/*/report.html"))) == 4
-    assert "<b>&lt;b&gt;</b>" in (out / "report.html").read_text()
+    assert "&lt;b&gt;" in (out / "report.html").read_text()
 
 
 def test_both_rigs_in_one_run(tmp_path):
