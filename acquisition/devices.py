@@ -202,9 +202,17 @@ class Conveyor(Device):
     def keep(self) -> None:
         """The plant in the booth was not recorded: the next `advance` leaves it there."""
 
+    @abstractmethod
+    def occupied(self) -> bool:
+        """Ask the sensor whether a pot covers it. This works on a halted rig too."""
+
+    def confirm(self) -> None:
+        """The operator has said which pot stands at the sensor: keep it, even if the belt stopped as it passed."""
+        self.keep()
+
 
 class Light(Device):
-    """The booth's lamps."""
+    """The lamps of a rig that has no projector."""
 
     @abstractmethod
     def switch(self, on: bool) -> None: ...

@@ -22,7 +22,7 @@ FLASH_BUFFERS = 40  # more than the longest run from flash
 
 
 def open_rig(source: PathLike, replay: PathLike | Capture | None = None, **changes: Any) -> Rig:
-    """The rig `booth-sim`, `turntable-sim` or that of a TOML file, to use in a `with` block, which connects it.
+    """A simulated rig by its name, or the rig of a TOML file, to use in a `with` block, which connects it.
 
         with open_rig("turntable-sim", simulation={"scale": 0.25}) as rig:
             rig.turn_to(90)
@@ -63,7 +63,7 @@ def build_rig(name: str, file: RigFile) -> Rig:
         projector=projector,
         turntable=_turntable(file, controller),
         conveyor=StepperConveyor(controller, file.conveyor) if controller and file.conveyor else None,
-        light=controller if file.kind == "booth" else None,
+        light=None if projector else controller,
         patterns=_patterns(file, projector.size, calibration) if projector else None,
         angles=even_stops(file.scan.stops) if file.turntable else (),
         calibration=calibration,
@@ -74,9 +74,10 @@ def build_rig(name: str, file: RigFile) -> Rig:
 
 def _cameras(file: RigFile, controller: Controller | None) -> CameraArray:
     if isinstance(file.cameras, UsbSettings):
-        from phytoscan.acquisition.drivers.usb_camera import UsbCamera
+        from phytoscan.acquisition.drivers.usb_camera import UsbCamera, UsbCameras
 
-        return UsbCamera(file.cameras)
+        device = file.cameras.device
+        return UsbCameras(file.cameras, device) if isinstance(device, dict) else UsbCamera(file.cameras)
     from phytoscan.acquisition.drivers.basler import BaslerCameras
 
     assert isinstance(file.cameras, BaslerSettings)
@@ -124,10 +125,11 @@ def _replayed(name: str, file: RigFile, capture: Capture) -> Rig:
     rig = Rig(
         name, capture.rig, ReplayCameras(recording), settings, calibration=capture.calibration, recording=recording
     )
-    if capture.rig == "booth":
+    if capture.rig_kind.has_projector:
+        rig.projector, rig.patterns = ReplayProjector(recording), recording.patterns
+    if not capture.rig_kind.has_table:
         rig.conveyor = ReplayConveyor(recording)
     else:
-        rig.projector, rig.turntable = ReplayProjector(recording), ReplayTurntable(recording)
-        rig.patterns = recording.patterns
+        rig.turntable = ReplayTurntable(recording)
         rig.angles = even_stops(file.scan.stops) if "stops" in file.scan.model_fields_set else recording.angles
     return rig

@@ -26,12 +26,13 @@ class Recording:
         self.angles = capture.angles or (0.0,)
         self.stop = 0
         self.index: int | None = None
-        self.lit = capture.rig == "booth"
+        self.lit = not capture.rig_kind.has_projector
         self._unplayed: dict[tuple[str, int, int | None], list[Frame]] = defaultdict(list)
         self.extras: list[Frame] = []
-        pictured = {frame.camera for frame in capture.select("colour")}
+        pictured = {(frame.camera, frame.stop) for frame in capture.select("colour")}
+        carved = capture.rig_kind.method == "carving"
         for frame in capture.frames:
-            stands_in = frame.role == "mask" and capture.rig == "booth" and frame.camera not in pictured
+            stands_in = frame.role == "mask" and carved and (frame.camera, frame.stop) not in pictured
             if frame.role in ("colour", "pattern") or stands_in:
                 self._unplayed[frame.camera, frame.stop, frame.index if frame.role == "pattern" else None].append(frame)
             else:
@@ -140,6 +141,9 @@ class ReplayConveyor(Conveyor):
     def dismiss(self) -> None:
         self.wait()
         self._present = False
+
+    def occupied(self) -> bool:
+        return self._present
 
     def keep(self) -> None:
         self._spent &= not self._present

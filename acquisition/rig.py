@@ -28,12 +28,15 @@ from phytoscan.core.calibration import Calibration
 from phytoscan.core.errors import DeviceError, InputError, PhytoscanError
 from phytoscan.core.formats.images import as_grey
 from phytoscan.core.patterns.sequence import PatternSequence
+from phytoscan.core.rigs import RigKind, find_rig
 
 if TYPE_CHECKING:
     from phytoscan.acquisition.replay import Recording
     from phytoscan.acquisition.simulated.scene import Scene
 
 log = logging.getLogger(__name__)
+
+SWAY_S, LAMPS_S = 2.0, 0.2  # Waits on a real rig, unless its file gives others.
 
 
 def connect_each(devices: Sequence[Device], seconds: float) -> dict[Device, BaseException]:
@@ -94,6 +97,10 @@ class Rig:
     retaken: int = field(default=0, init=False)
     _homed: bool = field(default=False, init=False)
     _adapted: bool = field(default=False, init=False)
+
+    @property
+    def rig_kind(self) -> RigKind:
+        return find_rig(self.kind)
 
     @property
     def devices(self) -> dict[str, Device]:
@@ -163,7 +170,7 @@ class Rig:
 
     def settle(self) -> None:
         """Wait for the plant to stop swaying."""
-        self._pause(self.settings.settle_s, 2.0)
+        self._pause(self.settings.settle_s, SWAY_S)
 
     def turn_to(self, degrees: float) -> float:
         """Turn the table, homing it first if need be, and let it settle. Returns the angle as the steps give it."""
@@ -199,7 +206,7 @@ class Rig:
             return self.cameras.burst(count, self.projector.play)
         if self.light and not self.light.is_on():
             self.light.switch(True)
-            self._pause(self.settings.light_s, 0.2)
+            self._pause(self.settings.light_s, LAMPS_S)
         shots = self.cameras.grab()
         if self.light and not self.light.is_on():
             raise FrameError("light: it went out during the exposure")

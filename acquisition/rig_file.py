@@ -5,15 +5,23 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from phytoscan.acquisition.simulated.faults import Fault
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
+from phytoscan.core.rigs import RigKind, find_rig
 from phytoscan.core.settings import Settings, read_toml, validate
 
 MAX_STOPS = 720
-DLP4500 = (912, 1140)
 
 BUILT_IN: dict[str, dict[str, Any]] = {
     "booth-sim": {
@@ -28,6 +36,12 @@ BUILT_IN: dict[str, dict[str, Any]] = {
         "controller": {"driver": "simulated"},
         "turntable": {"steps_per_turn": 9600, "home_switch": True},
         "projector": {"driver": "simulated"},
+    },
+    "photo-turntable-sim": {
+        "kind": "photo-turntable",
+        "cameras": {"driver": "simulated"},
+        "controller": {"driver": "simulated"},
+        "turntable": {"steps_per_turn": 9600, "home_switch": True},
     },
 }
 
@@ -94,9 +108,11 @@ class BaslerSettings(BaslerImage):
 
 
 class UsbSettings(Settings):
+    """`device` is one camera's, or a table of several cameras' by their names. These share the other settings."""
+
     driver: Literal["usb"]
     name: str = "camera"
-    device: int | str
+    device: int | str | Annotated[dict[str, int | str], Field(min_length=1)]
     size: tuple[PositiveInt, PositiveInt]
     exposure_ms: PositiveFloat = 50.0
     fourcc: str = Field(default="YUYV", min_length=4, max_length=4)
@@ -185,11 +201,12 @@ class SimulationSettings(Settings):
     seed: int = Field(default=0, ge=0)
     scale: float = Field(default=1.0, ge=0.02, le=2)
     gamma: PositiveFloat = 1.0
+    cameras: int = Field(default=1, ge=1, le=3)
     faults: dict[Fault, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
 
 
 class RigFile(Settings):
-    kind: Literal["booth", "turntable"]
+    kind: Annotated[str, AfterValidator(lambda name: find_rig(name).name)]
     calibration: Path | None = None
     cameras: Annotated[BaslerSettings | UsbSettings | SimulatedCameraSettings, Field(discriminator="driver")]
     controller: ControllerSettings | None = None
@@ -198,6 +215,10 @@ class RigFile(Settings):
     projector: ProjectorSettings | None = None
     scan: ScanSettings = ScanSettings()
     simulation: SimulationSettings = SimulationSettings()
+
+    @property
+    def rig_kind(self) -> RigKind:
+        return find_rig(self.kind)
 
     @property
     def simulated(self) -> bool:
@@ -213,13 +234,19 @@ class RigFile(Settings):
         driver = self.controller and self.controller.driver
         flash = self.projector is not None and self.projector.source == "flash"
         real = {part.driver != "simulated" for part in (self.cameras, self.controller, self.projector) if part}
+        kind = self.rig_kind
         faults = {
-            "a booth has no [turntable] or [projector]": self.kind == "booth" and (self.turntable or self.projector),
-            "a turntable rig has no [conveyor]": self.kind == "turntable" and self.conveyor,
-            "a turntable rig needs [turntable], [controller] and [projector]": self.kind == "turntable"
-            and not (self.turntable and self.controller and self.projector),
+            f"a {kind.name} has no [turntable]": self.turntable and not kind.has_table,
+            f"a {kind.name} has no [projector]": self.projector and not kind.has_projector,
+            f"a {kind.name} has no [conveyor]": self.conveyor and kind.has_table,
+            f"a {kind.name} needs [turntable] and [controller]": kind.has_table and not (self.turntable and driver),
+            f'a {kind.name} needs a [projector]; with none, write kind = "photo-turntable"': kind.has_projector
+            and not self.projector,
+            "several USB cameras need a photo-turntable": isinstance(self.cameras, UsbSettings)
+            and isinstance(self.cameras.device, dict)
+            and (kind.has_projector or not kind.has_table),
             "[conveyor] needs a [controller]": self.conveyor and not driver,
-            "GRBL drives only a turntable": driver == "grbl" and self.kind == "booth",
+            "GRBL drives only a turntable": driver == "grbl" and not kind.has_table,
             "GRBL cannot home one axis: set turntable.home_switch = false": driver == "grbl"
             and self.turntable
             and self.turntable.home_switch,

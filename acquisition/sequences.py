@@ -1,6 +1,6 @@
 """The two scan sequences. They run the same on real, simulated and replayed devices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ def usable_calibration(rig: Rig) -> Calibration:
         raise InputError(f"{source}: the calibration and the rig file differ in the cameras {', '.join(odd)}")
     if rig.projector and (calibration.projector is None or calibration.projector.size != rig.projector.size):
         raise InputError(f"{source}: it holds no projector of {rig.projector.size[0]}x{rig.projector.size[1]} pixels")
-    if len(rig.angles) > 1 and calibration.turntable is None:
+    if rig.turntable and (len(rig.angles) > 1 or not rig.projector) and calibration.turntable is None:
         raise InputError(f"{source}: it holds no table axis. Run phytoscan calibrate turntable")
     return calibration
 
@@ -47,11 +47,17 @@ def _pictures(rig: Rig, shots: FrameSet, stop: int = 0) -> list[Taken]:
     return [Taken(shot, shot.role, name, stop) for name, shot in shots.items()]
 
 
-def booth_sequence(rig: Rig) -> list[Taken]:
+def booth_sequence(
+    rig: Rig, on_arrival: Callable[[], None] | None = None, on_still: Callable[[], None] | None = None
+) -> list[Taken]:
     """Convey, settle, trigger, and make sure that the plant stayed put. It is left standing in the booth."""
     if rig.conveyor:
         rig.conveyor.advance()
+    if on_arrival:
+        on_arrival()
     rig.settle()
+    if on_still:
+        on_still()
     taken = _pictures(rig, rig.take_colour())
     if rig.conveyor:
         rig.conveyor.verify()
@@ -72,14 +78,15 @@ def _fully_lit(rig: Rig, pictures: FrameSet, stacks: dict[str, list[Shot]]) -> F
 
 
 def turntable_sequence(rig: Rig) -> Iterator[tuple[float, list[Taken]]]:
-    """For each stop, its angle and its frames: a colour picture, then the patterns."""
+    """For each stop, its angle and its frames: a picture from each camera, then a projector's patterns."""
     assert rig.turntable
-    coloured = rig.recording is None or bool(rig.recording.capture.select("colour"))
+    # Imported pattern frames may have come with no picture.
+    coloured = not (rig.projector and rig.recording) or bool(rig.recording.capture.select("colour"))
     for stop, degrees in enumerate(rig.angles):
         angle = rig.turn_to(degrees)
         pictures = rig.take_colour() if coloured else {}
-        stacks = rig.take_patterns()
-        taken = _pictures(rig, _fully_lit(rig, pictures, stacks), stop)
+        stacks = rig.take_patterns() if rig.projector else {}
+        taken = _pictures(rig, _fully_lit(rig, pictures, stacks) if stacks else pictures, stop)
         for name, shots in stacks.items():
             taken += [Taken(shot, "pattern", name, stop, index) for index, shot in enumerate(shots)]
         # A reset while the frames were taken lets go of the motor, so the angle counts only if it still holds.

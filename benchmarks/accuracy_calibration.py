@@ -31,7 +31,8 @@ from phytoscan.app.calibrating.live import calibrate_booth_live, calibrate_proje
 from phytoscan.app.calibrating.recorded import calibrate_booth, calibrate_projector, calibrate_turntable
 from phytoscan.app.capturing.import_views import import_views
 from phytoscan.app.capturing.scan import scan
-from phytoscan.app.clouds.reconstruct import load_booth, reconstruct
+from phytoscan.app.clouds.carve import load_booth
+from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.checking import check_board
 from phytoscan.calibration.plant_check import check_silhouettes

@@ -11,8 +11,11 @@ from phytoscan.calibration.guidance import DEPTHS, LEANS, PLACES, Advice
 from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.calibration.targets.detection import Detection
 from phytoscan.calibration.targets.printing import board_picture
-from phytoscan.core.geometry import invert, rigid, rotation_about, transform_points
+from phytoscan.core.camera import Camera
+from phytoscan.core.geometry import invert, look_at, rigid, rotation_about, transform_points
+from phytoscan.simulation.booth import render_silhouettes
 from phytoscan.simulation.rendering.boards import render_board
+from phytoscan.simulation.turntable_rig import cylinder
 
 BOOTH_BOARD = parse_board("charuco:8x11:33")
 POT = (200.0, 200.0, 0.0)
@@ -51,6 +54,23 @@ def photograph(camera, board, world_from_board, rng=None, texture=None, **option
     texture = np.pad(board_picture(board), 60, constant_values=255) if texture is None else texture
     paper = world_from_board @ rigid(np.eye(3), [-board.square / 2, -board.square / 2, 0])
     return render_board(camera, texture, tuple(np.add(board.size, board.square)), paper, rng, **options)
+
+
+def walk_round_mat(spec, count, rng, scale=1.0, elevation=35.0, distance=650.0):
+    """True cameras, and their pictures by name, of a phone carried round a mat with a pot on it, at one height."""
+    mat, cameras, pictures = parse_board(spec), [], {}
+    matrix, lens = np.array([[1500.0, 0, 724], [0, 1500, 955], [0, 0, 1]]), np.array([0.06, -0.1, 0, 0, 0])
+    for number in range(count):
+        bearing, rise = np.radians([360 * number / count, rng.normal(elevation, 2)])
+        eye = rng.normal(distance, 20) * np.array(
+            [np.cos(bearing) * np.cos(rise), np.sin(bearing) * np.cos(rise), np.sin(rise)]
+        )
+        pose = look_at(eye, rng.normal([0, 0, 120], 15), np.append(rng.normal(0, 0.03, 2), 1))
+        cameras.append(camera := Camera(f"view_{number:02d}", (1440, 1920), matrix, lens, pose).scaled(scale))
+        picture = photograph(camera, mat, rigid(np.diag([1.0, -1, -1])) @ rigid(np.eye(3), -mat.centre), rng)
+        picture[render_silhouettes(cylinder(90, 100), [camera])[0]] = (70, 45, 35)
+        pictures[camera.name] = picture
+    return cameras, pictures
 
 
 def triangulate(cameras, pixels):

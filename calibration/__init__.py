@@ -1,4 +1,4 @@
-"""Board detection, and solvers with a verdict for the booth, the projector and the turntable."""
+"""Board detection, and solvers with a verdict for the booth, the projector, the turntable and the mat."""
 
 from phytoscan.core.exports import lazy_exports
 
@@ -10,6 +10,8 @@ __all__, __getattr__ = lazy_exports(
         "checking": ["Check", "check_board"],
         "targets.detection": ["Detection", "detect_board", "explain_miss"],
         "guidance": ["Advice", "Guide"],
+        "lenses": ["solve_lenses"],
+        "mat": ["MatPoses", "pose_from_mat"],
         "plant_check": ["check_silhouettes"],
         "targets.printing": ["board_picture"],
         "projector": ["solve_projector"],

@@ -19,6 +19,7 @@ from phytoscan.calibration.solving.initial import (
 )
 from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, Model, known_cameras
 from phytoscan.calibration.solving.observations import Observations, Sightings, gather, listed
+from phytoscan.calibration.steps import as_step
 from phytoscan.calibration.targets.boards import Board
 from phytoscan.calibration.verdict import MIN_POSES, Finding, Result, as_notes, judge_rig, refusal, too_few_poses
 from phytoscan.core.calibration import Calibration
@@ -68,7 +69,7 @@ def solve_booth(
     volume = None if bounds is None else np.reshape(bounds, (2, 3)).astype(float)
     calibration = Calibration(cameras, bounds=volume, gains=colour_gains(sightings, seen.cameras))
     doubts = [Finding("poor", _NO_ORIGIN)] if anchor is None else []
-    return judge_rig(fit, calibration).with_findings(*doubts, *as_notes(notes))
+    return as_step(judge_rig(fit, calibration).with_findings(*doubts, *as_notes(notes)), "booth")
 
 
 def check_world(origin_at: ArrayLike, bounds: ArrayLike | None) -> None:
@@ -80,7 +81,7 @@ def check_world(origin_at: ArrayLike, bounds: ArrayLike | None) -> None:
 
 def _unsolvable(seen: Observations, poses: int) -> str | None:
     if len(seen.cameras) < 2:
-        return f"A booth needs at least 2 cameras, and there {'is 1' if seen.cameras else 'are none'}."
+        return "A booth needs at least 2 cameras. For one camera and a table, run phytoscan calibrate turntable."
     group, *others = linked_groups(seen)
     if others:
         alone = listed([seen.cameras[camera] for other in others for camera in other])

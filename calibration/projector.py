@@ -17,6 +17,7 @@ from phytoscan.calibration.solving.initial import (
 )
 from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, Model, pinhole_lens
 from phytoscan.calibration.solving.observations import Observations, gather, listed
+from phytoscan.calibration.steps import as_step
 from phytoscan.calibration.targets.boards import Board
 from phytoscan.calibration.targets.detection import Detection
 from phytoscan.calibration.targets.projector_corners import LitBoard
@@ -82,7 +83,7 @@ def solve_projector(
         response = np.median(np.array(curves), axis=0)
     first, second = fit.model.cameras(seen)
     calibration = Calibration((first,), second, row_shift=row_shift, response=response)
-    return judge_rig(fit, calibration).with_findings(*as_notes(notes))
+    return as_step(judge_rig(fit, calibration).with_findings(*as_notes(notes)), "projector")
 
 
 def _mirrored(board: Board, pose: LitBoard) -> bool:

@@ -9,9 +9,10 @@ from scipy.spatial.transform import Rotation
 
 from phytoscan.calibration.solving.adjustment import Fit, Problem, adjust, solve
 from phytoscan.calibration.solving.initial import (
+    chain_cameras,
     half_turns,
     lens_deviations,
-    place_boards,
+    linked_groups,
     shape_deviations,
     single_lens,
     usual_lens,
@@ -19,6 +20,7 @@ from phytoscan.calibration.solving.initial import (
 from phytoscan.calibration.solving.model import (
     CAMERA,
     LENS,
+    POSE,
     SHAPE,
     Model,
     apply,
@@ -27,8 +29,9 @@ from phytoscan.calibration.solving.model import (
     transforms,
     twists,
 )
-from phytoscan.calibration.solving.observations import Observations, gather
+from phytoscan.calibration.solving.observations import Observations, gather, listed
 from phytoscan.calibration.solving.uncertainty import bound
+from phytoscan.calibration.steps import as_table_step
 from phytoscan.calibration.targets.boards import Board
 from phytoscan.calibration.targets.detection import Detection
 from phytoscan.calibration.verdict import (
@@ -52,8 +55,9 @@ STOP_ERROR_DEGREES = (0.5, 3.0)
 FLAT_DEGREES = 3.0
 _SLIP_DEGREES = 0.2
 
-# Detections by (mounting, commanded degrees). A mounting is one board in one place on the table.
-Stops = Mapping[tuple[str, float], Detection]
+# By (mounting, commanded degrees), one camera's detection, or several cameras' by their names.
+# A mounting is one board in one place on the table.
+Stops = Mapping[tuple[str, float], Detection | Mapping[str, Detection]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,20 +85,31 @@ def solve_turntable(
 ) -> Result:
     """Add the turntable to `calibration`, whose first camera took the pictures. Without one, its lens is solved too.
 
+    Where the stops name several cameras, the others are posed against the first as well.
     `height` is the millimetres from the table's surface up to the printed face of a board that lies flat, or up to the
     lowest edge of the pattern on one that stands.
     """
     if not np.isfinite(height):
         raise InputError("the height must be a finite number of millimetres")
     name = calibration.cameras[0].name if calibration else camera
-    usable = dict(sorted((key, found) for key, found in stops.items() if found.usable(board)))
+    views = {key: {name: own} if isinstance(own, Detection) else own for key, own in sorted(stops.items())}
+    cameras = list(dict.fromkeys(camera for own in views.values() for camera in own))
+    if calibration:
+        ordered = [camera.name for camera in calibration.cameras]
+        cameras.sort(key=lambda camera: ordered.index(calibration.camera(camera).name))
+        if len(cameras) > 1 and (absent := [camera for camera in ordered if camera not in cameras]):
+            return refusal(f"There are no pictures from {listed(absent)}.")
+    usable = {key: own for key, own in views.items() if any(found.usable(board) for found in own.values())}
     names = [mounting for mounting, _ in usable]
     usable = {key: found for key, found in usable.items() if names.count(key[0]) > 1}
     if not MIN_STOPS <= len(usable) <= MAX_STOPS:
         return refusal(f"The board was found at {len(usable)} stops; {MIN_STOPS} to {MAX_STOPS} are needed.")
     notes = [f"{len(stops) - len(usable)} stops without a usable view were skipped."] * (len(stops) > len(usable))
     labels = [f"{angle:g} degrees" + f" ({mounting})" * (len(set(names)) > 1) for mounting, angle in usable]
-    seen = gather(board, {label: {name: found} for label, found in zip(labels, usable.values(), strict=True)})[0]
+    seen = gather(board, dict(zip(labels, usable.values(), strict=True)), cameras)[0]
+    if others := linked_groups(seen)[1:]:
+        alone = listed([cameras[index] for group in others for index in group])
+        return refusal(f"At no stop did {alone} see the board together with the rest. Add a leaning board.", notes)
     mounting = np.unique([key[0] for key in usable], return_inverse=True)[1]
     angles = np.array([key[1] for key in usable])
 
@@ -106,26 +121,41 @@ def solve_turntable(
     fit = _fit(problem, model, seen, table, scale)
     if reason := too_few_poses(fit):
         return refusal(reason, notes)
-    return _judge(fit, table, calibration or Calibration(fit.model.cameras(seen)), height).with_findings(
-        *as_notes(notes)
+    result = _judge(fit, table, _with_poses(calibration, fit), height).with_findings(*as_notes(notes))
+    return as_table_step(result, calibration)
+
+
+def _with_poses(calibration: Calibration | None, fit: Fit) -> Calibration:
+    """The calibration with what the fit has solved of its cameras. A single camera stays where it was."""
+    solved = fit.model.cameras(fit.seen)
+    if calibration is None:
+        return Calibration(solved)
+    if len(solved) == 1:
+        return calibration
+    pairs = zip(calibration.cameras, solved, strict=True)
+    return replace(
+        calibration, cameras=tuple(replace(old, camera_from_world=new.camera_from_world) for old, new in pairs)
     )
 
 
 def _free_poses(seen: Observations, calibration: Calibration | None) -> tuple[Problem, Model, Observations]:
-    deviations = np.zeros((1, CAMERA))
+    """The cameras' part of the problem, and a model in which each stop's board is placed by itself."""
+    count = len(seen.cameras)
+    only_poses = np.zeros((count, CAMERA))
+    only_poses[1:, POSE] = np.inf
+    deviations, first_from_world = only_poses.copy(), np.eye(4)
     if calibration:
-        model, seen = known_cameras([calibration.cameras[0]], seen)
-        expected = model
+        given, seen = known_cameras([calibration.camera(name) for name in seen.cameras], seen)
+        lenses = usual = given.lenses
+        first_from_world = given.camera_from_world[0]
     else:
-        model = Model(single_lens(seen, 0)[None], np.eye(4)[None], np.tile(np.eye(4), (len(seen.poses), 1, 1)))
-        expected = replace(model, lenses=usual_lens(seen.sizes[0], model.lenses[0, 0])[None])
-        deviations[0, LENS] = lens_deviations(seen, 0)
-    model, seen = place_boards(model, seen)
-    return (
-        Problem(expected, deviations),
-        adjust(Problem(model, np.zeros_like(deviations)), model, seen, 2.0, rounds=5),
-        seen,
-    )
+        lenses = np.array([single_lens(seen, camera) for camera in range(count)])
+        usual = np.array([usual_lens(size, lens[0]) for size, lens in zip(seen.sizes, lenses, strict=True)])
+        deviations[:, LENS] = [lens_deviations(seen, camera) for camera in range(count)]
+    model, seen = chain_cameras(lenses, seen)
+    model = model.moved(invert(first_from_world) @ model.camera_from_world[0])
+    model = adjust(Problem(model, only_poses), model, seen, 2.0, rounds=5)
+    return Problem(replace(model, lenses=usual), deviations), model, seen
 
 
 def _neighbours(mounting: np.ndarray) -> np.ndarray:
@@ -140,7 +170,7 @@ def _renumber(model: Model, seen: Observations, mounting: np.ndarray, angles: np
         options = boards[stop] @ turns
         turned = np.degrees(Rotation.from_matrix((options @ invert(boards[before]))[:, :3, :3]).magnitude())
         best = np.argmin(np.abs(turned - abs(_wrapped(angles[stop] - angles[before]))))
-        rows = seen.views[0, stop]
+        rows = seen.pose == stop
         boards[stop], point[rows] = options[best], seen.board.renumberings[best][point[rows]]
     return replace(model, world_from_board=boards), replace(seen, point=point)
 
@@ -239,15 +269,4 @@ def _judge(fit: Fit, table: _Table, calibration: Calibration, height: float) -> 
         findings.append(
             Finding("good", f"No board lay flat, so the table is taken to be {height:g} mm below the pattern.")
         )
-    if (earlier := calibration.quality) and earlier.verdict:
-        # A calibration is no better than its camera and projector.
-        optics = earlier.details.get("optics") or {
-            "verdict": earlier.verdict,
-            "rms_px": earlier.rms_px,
-            "held_out_rms_px": earlier.held_out_rms_px,
-            **earlier.details,
-        }
-        figures["optics"] = optics
-        if optics["verdict"] != "good":
-            findings.append(Finding("poor", f"The calibration of the camera and projector was {optics['verdict']}."))
     return Result((), replace(calibration, turntable=turntable), fit, figures).with_findings(*findings)

@@ -158,9 +158,14 @@ def _lens_findings(fit: Fit, cameras: dict[str, Any]) -> Iterator[Finding]:
         )
 
 
+def held_out_limits(fit: Fit) -> tuple[float, float]:
+    """`HELD_OUT_PX` for pictures of this fit's size."""
+    scale = max(1.0, np.max(fit.seen.sizes) / 2000)
+    return HELD_OUT_PX[0] * scale, HELD_OUT_PX[1] * scale
+
+
 def _error_findings(fit: Fit, figures: dict[str, Any]) -> Iterator[Finding]:
-    seen, scale = fit.seen, max(1.0, np.max(fit.seen.sizes) / 2000)
-    limits = (HELD_OUT_PX[0] * scale, HELD_OUT_PX[1] * scale)
+    seen, limits = fit.seen, held_out_limits(fit)
     for level, names, value in _graded(figures["cameras"], "held_out_rms_px", limits):
         yield Finding(
             level,

@@ -10,7 +10,7 @@ import numpy as np
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.errors import InputError
+from phytoscan.core.errors import InputError, MissingDependencyError
 from phytoscan.core.geometry import transform_points
 from phytoscan.simulation.mesh import Mesh, merge, sample_surface, sheets
 from phytoscan.simulation.rendering.lens import image_points, pixel_rays
@@ -31,8 +31,14 @@ class Stage:
     def __init__(
         self, mesh: Mesh | None, table: float = 45.0, texture: Callable[[np.ndarray], np.ndarray] | None = None
     ) -> None:
-        from embreex.mesh_construction import TriangleMesh
-        from embreex.rtcore_scene import EmbreeScene
+        try:
+            from embreex.mesh_construction import TriangleMesh
+            from embreex.rtcore_scene import EmbreeScene
+        except ImportError as error:
+            raise MissingDependencyError(
+                f"simulating a projector needs embreex, which cannot be imported ({error}). Run: pip install embreex. "
+                "ARM Linux has no build of it; real rigs and the other simulated ones work without it"
+            ) from error
 
         top = cylinder(2 * table, 6, (0, 0, -6), (0.2, 0.2, 0.21)) if table else None
         self.subject, self._texture = mesh, texture

@@ -1,15 +1,19 @@
-"""The simulated turntable rig's true geometry, and the test objects that stand on it."""
+"""The simulated turntable rigs' true geometry, and the test objects that stand on them."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from phytoscan.core.calibration import Calibration, Turntable
 from phytoscan.core.camera import Camera
+from phytoscan.core.crops import SOIL
 from phytoscan.core.geometry import look_at, rigid, rotation_about
-from phytoscan.simulation.mesh import Mesh, ellipsoid, sheets, tube
+from phytoscan.simulation.mesh import Mesh, ellipsoid, merge, sheets, tube
 
 _TARGET = np.array([0.0, 0.0, 108.0])
 _GREY = (0.75, 0.75, 0.75)
+# Each camera of the photo-turntable: its place, and the height on the axis that it looks at, in mm.
+_PHOTO_CAMERAS = (((0, -1350, 900), 370), ((700, -1350, 480), 390), ((-500, -850, 1500), 330))
+_PHOTO_TABLE_MM = 240  # Its diameter.
 
 
 def turntable_calibration(
@@ -45,6 +49,33 @@ def turntable_calibration(
     )
     table = Turntable(rotation_about((0.6, 0.8, 0), tilt)[:, 2], offset * np.array([0.8, -0.6, 0]))
     return Calibration((camera.scaled(scale),), projector.scaled(projector_scale), table, row_shift=row_shift)
+
+
+def photo_turntable_calibration(scale: float = 1.0, cameras: int = 1) -> Calibration:
+    """One to three portrait cameras of 1536 x 2048 times `scale`, about 1.5 m from a table, with lens distortion.
+
+    The table is tilted by a degree, lies a few millimetres off the world's origin, and turns 0.2% too far.
+    """
+    matrix = np.array([[2900.0, 0, 779], [0, 2900.0, 1009], [0, 0, 1]])
+    lens = np.array([-0.08, 0.1, 3e-4, -2e-4, 0])
+    placed = [
+        Camera("camera" if cameras == 1 else f"cam_{number:02d}", (1536, 2048), matrix, lens, look_at(eye, (0, 0, aim)))
+        for number, (eye, aim) in enumerate(_PHOTO_CAMERAS[:cameras])
+    ]
+    table = Turntable(rotation_about((0.6, 0.8, 0), 1.0)[:, 2], np.array([4.0, -3, 0]), scale=1.002)
+    return Calibration(tuple(camera.scaled(scale) for camera in placed), turntable=table)
+
+
+def on_photo_table(plant: Mesh | None) -> Mesh:
+    """The photo-turntable's pale top, in its own frame, with a plant's pot (or else its lowest point) on its middle."""
+    top = cylinder(_PHOTO_TABLE_MM, 12, (0, 0, -12), (0.95, 0.95, 0.95))
+    if plant is None:
+        return top
+    pot = plant.vertices[plant.faces[plant.label == SOIL] if (plant.label == SOIL).any() else plant.faces].reshape(
+        -1, 3
+    )
+    low, high = pot.min(axis=0), pot.max(axis=0)
+    return merge([plant.transformed(rigid(np.eye(3), -np.append((low + high)[:2] / 2, low[2]))), top])
 
 
 def true_table_pose(table: Turntable, angle: float) -> np.ndarray:

@@ -130,6 +130,16 @@ class Controller(Light):
         state, *numbers = self.command("STATUS")
         return Status(state, *map(int, numbers))
 
+    def sees_plant(self) -> bool:
+        """Ask the plant sensor, even while halted. A board that was reset is greeted first."""
+        with self._turn:
+            try:
+                state, *numbers = self._ask("STATUS")
+            except PositionLostError:
+                self._greet()
+                state, *numbers = self._ask("STATUS")
+        return bool(Status(state, *map(int, numbers)).plant)
+
     def run(self, seconds: float, *words: object) -> Status:
         """Start a motion that should take at most `seconds`, and wait for its end: IDLE or MISSED."""
         self.command(*words)

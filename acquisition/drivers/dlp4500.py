@@ -21,8 +21,9 @@ from phytoscan.acquisition.drivers.dlpc350 import (
 )
 from phytoscan.acquisition.drivers.flash_images import Slot, flash_slots
 from phytoscan.acquisition.drivers.screen import Screen
-from phytoscan.acquisition.rig_file import DLP4500, ProjectorSettings
+from phytoscan.acquisition.rig_file import ProjectorSettings
 from phytoscan.core.errors import DeviceError, InputError
+from phytoscan.core.patterns.named import DLP4500
 from phytoscan.core.patterns.sequence import Flat, PatternSequence
 
 LEDS_OFF, LEDS_BY_SEQUENCE = 0x00, 0x08

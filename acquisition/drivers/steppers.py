@@ -148,3 +148,9 @@ class StepperConveyor(_Stepper, Conveyor):
 
     def keep(self) -> None:
         self._spent = False
+
+    def occupied(self) -> bool:
+        return self._controller.sees_plant()
+
+    def confirm(self) -> None:
+        self._spent = self._interrupted = False

@@ -1,6 +1,6 @@
 """A USB (UVC) camera through OpenCV's Video4Linux back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cv2
@@ -38,6 +38,7 @@ class UsbCamera(CameraArray):
         self._locked: dict[str, float] = {}
 
     def _connect(self) -> None:
+        assert not isinstance(self.settings.device, dict)
         self._stream = self._open_stream(self.settings.device)
         if not self._stream.isOpened():
             raise DeviceError(f"{self.name}: cannot be opened; is it plugged in, and used by no other program?")
@@ -153,3 +154,30 @@ class UsbCamera(CameraArray):
     def describe(self) -> dict[str, Any]:
         common = self.settings.model_dump(mode="json", include={"driver", "device", "size", "fourcc"})
         return {**common, "controls": self._locked, "buffers": self._buffers, "settle_frames": self.settle_frames}
+
+
+class UsbCameras(CameraArray):
+    """Several USB cameras, by name. They are read one after another, so the plant must stand still."""
+
+    def __init__(self, settings: UsbSettings, devices: Mapping[str, int | str]) -> None:
+        super().__init__("cameras")
+        self.names = tuple(devices)
+        self._cameras = [UsbCamera(settings.model_copy(update={"name": n, "device": d})) for n, d in devices.items()]
+
+    def _connect(self) -> None:
+        for camera in self._cameras:
+            camera.connect()
+
+    def grab(self) -> FrameSet:
+        shots: FrameSet = {}
+        for camera in self._cameras:
+            self.wait()
+            shots |= camera.grab()
+        return shots
+
+    def _release(self) -> None:
+        for camera in self._cameras:
+            camera.close()
+
+    def describe(self) -> dict[str, Any]:
+        return {"driver": "usb", "each": {camera.names[0]: camera.describe() for camera in self._cameras}}

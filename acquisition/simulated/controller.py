@@ -89,8 +89,9 @@ class SimulatedBoard:
         fields = (self._steps, self._belt, 0, int(scene.pot_at_sensor), int(scene.lamps), self._triggers)
         reply = f"OK {self._state} {' '.join(map(str, fields))}"
         if self._finish:
+            self._state = "IDLE"
             self._finish()
-            self._state, self._finish = "IDLE", None
+            self._finish = None
         return reply
 
     def _start(self, finish: Callable[[], None]) -> None:
@@ -109,5 +110,10 @@ class SimulatedBoard:
         self._steps = 0
 
     def _arrive(self) -> None:
+        if self._scene.pots_waiting == 0:
+            self._state = "MISSED"
+            return
+        if self._scene.pots_waiting:
+            self._scene.pots_waiting -= 1
         self._scene.pot += 1
         self._scene.pot_at_sensor = True

@@ -99,6 +99,8 @@ class SimulatedCameras(TriggeredCameras):
             raise DeviceError(f"{', '.join(lost)}: not found; it was unplugged")
 
     def _connect(self) -> None:
+        if self.scene.faults.rates.get("unplugged_camera"):  # Nobody is there to mend a fault that strikes at random.
+            self.plug_in()
         self._restart()
 
     def describe(self) -> dict[str, Any]:

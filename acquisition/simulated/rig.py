@@ -4,12 +4,12 @@ from phytoscan.acquisition.drivers.controller import Controller
 from phytoscan.acquisition.rig_file import RigFile, SimulatedCameraSettings
 from phytoscan.acquisition.simulated.controller import SimulatedBoard
 from phytoscan.acquisition.simulated.devices import SimulatedCameras, SimulatedProjector
-from phytoscan.acquisition.simulated.scene import BoothScene, Scene, TurntableScene
+from phytoscan.acquisition.simulated.scene import SCENES, Scene
 
 
 def simulated_devices(file: RigFile) -> tuple[Scene, SimulatedCameras, Controller | None, SimulatedProjector | None]:
     assert isinstance(file.cameras, SimulatedCameraSettings)
-    scene = BoothScene(file.simulation) if file.kind == "booth" else TurntableScene(file.simulation)
+    scene = SCENES[file.kind](file.simulation)
     cameras = SimulatedCameras(scene, file.cameras.bayer)
     controller = projector = None
     if file.controller:

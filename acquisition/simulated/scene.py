@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -29,13 +29,15 @@ class Scene(ABC):
     """`truth` is the rig's real geometry: assign to it to bump a camera. `plant` is the one in view, with its traits.
 
     Each plant id grows its own plant, and the same view of it always has the same noise. So a scan gives the same
-    pixels however often a fault makes it take them again.
+    pixels however often a fault makes it take them again. `pots_waiting` counts the pots on the belt before the
+    booth; None stands for an endless row.
     """
 
     def __init__(self, settings: SimulationSettings, truth: Calibration) -> None:
         self.settings, self.truth = settings, truth
         self.faults = Faults(settings.faults, settings.seed)
         self.pot, self.pot_at_sensor = -1, False
+        self.pots_waiting: int | None = None
         self.angle = 0.0
         self.lamps = True
         self.picture: np.ndarray | int = 0
@@ -81,6 +83,14 @@ class Scene(ABC):
         shown = (edges[0].tobytes(), edges[:, 0].tobytes()) if np.ptp(edges) else int(edges[0, 0])
         return self._render(self._rng(self._placings or self.plant_id, round(self.angle % 360, 6), shown), colour)
 
+    def _table_turn(self) -> np.ndarray:
+        """(4, 4) what takes a thing on the table from its place at angle 0 to its place now."""
+        from phytoscan.simulation.turntable_rig import true_table_pose
+
+        assert self.truth.turntable
+        now, at_rest = (true_table_pose(self.truth.turntable, angle) for angle in (self.angle, 0))
+        return now @ np.linalg.inv(at_rest)
+
     @abstractmethod
     def _grow(self, rng: np.random.Generator) -> Plant: ...
 
@@ -88,11 +98,8 @@ class Scene(ABC):
     def _render(self, rng: np.random.Generator, colour: bool) -> list[np.ndarray]: ...
 
 
-class BoothScene(Scene):
-    def __init__(self, settings: SimulationSettings) -> None:
-        from phytoscan.simulation.booth import booth_calibration
-
-        super().__init__(settings, booth_calibration(settings.scale))
+class _LamplitScene(Scene):
+    """A tomato before a pale backdrop."""
 
     def _grow(self, rng: np.random.Generator) -> Plant:
         from phytoscan.simulation.tomato import grow_tomato
@@ -103,12 +110,39 @@ class BoothScene(Scene):
         from phytoscan.simulation.booth import render_booth
         from phytoscan.simulation.rendering.boards import render_board
 
-        subject = self._subject()
+        subject = self._in_view()
         if isinstance(subject, Board):
             images = [render_board(camera, *subject, rng) for camera in self.truth.cameras]
         else:
             images = render_booth(subject, self.truth.cameras, rng)
         return images if self.lamps else [image >> 5 for image in images]
+
+    def _in_view(self) -> Mesh | Board | None:
+        """What the cameras see, in the world's frame."""
+        return self._subject()
+
+
+class BoothScene(_LamplitScene):
+    def __init__(self, settings: SimulationSettings) -> None:
+        from phytoscan.simulation.booth import booth_calibration
+
+        super().__init__(settings, booth_calibration(settings.scale))
+
+
+class PhotoTurntableScene(_LamplitScene):
+    def __init__(self, settings: SimulationSettings) -> None:
+        from phytoscan.simulation.turntable_rig import photo_turntable_calibration
+
+        super().__init__(settings, photo_turntable_calibration(settings.scale, settings.cameras))
+
+    def _in_view(self) -> Mesh | Board:
+        from phytoscan.simulation.turntable_rig import on_photo_table, true_table_pose
+
+        subject = self._subject()
+        if isinstance(subject, Board):
+            return subject._replace(world_from_board=self._table_turn() @ subject.world_from_board)
+        assert self.truth.turntable
+        return on_photo_table(subject).transformed(true_table_pose(self.truth.turntable, self.angle))
 
 
 class TurntableScene(Scene):
@@ -130,13 +164,10 @@ class TurntableScene(Scene):
 
     def _trace(self) -> "TracedView":
         from phytoscan.simulation.structured_light import Stage, trace_board
-        from phytoscan.simulation.turntable_rig import true_table_pose
 
         subject = self._subject()
         if isinstance(subject, Board):
-            assert self.truth.turntable
-            now, at_rest = (true_table_pose(self.truth.turntable, angle) for angle in (self.angle, 0))
-            pose = now @ np.linalg.inv(at_rest) @ subject.world_from_board
+            pose = self._table_turn() @ subject.world_from_board
             return trace_board(self.truth, subject.texture, subject.size_mm, pose, self.optics)
         if self._stage is None or self._stage.subject is not subject:
             self._stage = Stage(subject)
@@ -147,3 +178,10 @@ class TurntableScene(Scene):
         if self._traced is None or self._traced[0] != state:
             self._traced = state, self._trace()
         return [self._traced[1].shade(self.picture, rng, colour=colour)]
+
+
+SCENES: dict[str, Callable[[SimulationSettings], Scene]] = {
+    "booth": BoothScene,
+    "turntable": TurntableScene,
+    "photo-turntable": PhotoTurntableScene,
+}

@@ -48,7 +48,9 @@ def pose_folders(sources: Sequence[Path]) -> dict[str, Path]:
     folders = list(dict.fromkeys(sources))
     if len(folders) == 1 and not list_files(folders[0], IMAGE_SUFFIXES):
         inside = [
-            path for path in folders[0].iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX"))
+            path
+            for path in folders[0].iterdir()
+            if path.is_dir() and not path.name.startswith((".", "__MACOSX")) and path.suffix != ".background"
         ]
         folders = sorted(inside, key=lambda path: natural_key(path.name)) or folders
     if len(folders) > MAX_POSES:
@@ -131,8 +133,6 @@ def require_board(pictures: Pictures, sightings: Sightings, board: Board) -> Non
 def stop_angles(files: Sequence[Path], step: float | None) -> list[float]:
     """Commanded degrees of a folder's pictures: `step` apart in order of name, or else the last number in each name."""
     if step is not None:
-        if not np.isfinite(step) or not step:
-            raise InputError("--step must be a number of degrees other than zero")
         return [step * index for index in range(len(files))]
     numbers = [re.findall(r"(?:(?<![A-Za-z0-9])-)?\d+(?:[.,]\d+)?", path.stem) for path in files]
     angles = [float(found[-1].replace(",", ".")) for found in numbers if found]

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from phytoscan.app.calibrating.board_frames import find_boards, picture_files, pose_pictures, why_not_found
-from phytoscan.app.calibrating.recorded import as_calibration, keep_previous, output_path, read_stack
+from phytoscan.app.calibrating.recorded import read_stack
+from phytoscan.app.calibrating.saving import as_calibration, keep_previous, output_path
 from phytoscan.calibration.checking import Check, check_board
 from phytoscan.calibration.targets.boards import Board, parse_board
 from phytoscan.calibration.targets.detection import Detection
@@ -15,6 +16,7 @@ from phytoscan.core.capture import MANIFEST, read_capture
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.images import read_image, write_image
+from phytoscan.core.rigs import RIGS
 
 if TYPE_CHECKING:
     from phytoscan.acquisition.rig import Rig
@@ -39,7 +41,8 @@ def check_calibration(
     turntable rig's frames of `patterns`. With `rig` the board is taken live instead. `calibration` is by default the
     capture's or the rig's.
     """
-    target, known = output_path(output), None if calibration is None else as_calibration(calibration)
+    target = output_path(output, [source, patterns, rig], builds_on=calibration)
+    known = None if calibration is None else as_calibration(calibration)
     if rig is not None:
         if board is None:
             raise InputError("a live check needs --board; to check from a plant, scan it and give the capture")
@@ -69,12 +72,14 @@ def _carry_backgrounds(found: Check, source: PathLike | None, target: Path) -> N
 
 
 def _check_plant(source: Path, known: Calibration | None, tolerance: float | None) -> Check:
-    from phytoscan.app.clouds.reconstruct import load_booth
+    from phytoscan.app.clouds.carve import load_booth
     from phytoscan.calibration.plant_check import check_silhouettes
 
     capture = read_capture(source)
-    if capture.rig != "booth":
+    if capture.rig_kind.has_projector:
         raise InputError("a turntable rig is checked from pattern frames on a board: give --board")
+    if capture.rig_kind.has_table:
+        raise InputError("a plant cannot check a photo-turntable: calibrate it again, or look for the flag `moved`")
     frames = load_booth(capture, known)
     masks = {
         camera.name: np.asarray(mask, bool) for camera, mask in zip(frames.cameras, frames.silhouettes(), strict=True)
@@ -118,7 +123,7 @@ def _check_live(
 ) -> Check:
     from phytoscan.app.calibrating.live import open_session, rig_patterns
 
-    with open_session(rig, None, board, operator) as session:
+    with open_session(rig, list(RIGS.values()), board, operator) as session:
         if (known := known or session.rig.calibration) is None:
             raise InputError(f"{session.rig.name}: it has no calibration yet")
         if not session.rig.projector:

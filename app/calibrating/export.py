@@ -12,6 +12,7 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, atomic_path, json_text, safe_name, write_text
 from phytoscan.core.formats.numbering import view_numbers
+from phytoscan.core.formats.outputs import check_outputs
 from phytoscan.core.geometry import invert
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,14 @@ def export_calibration(calibration: Calibration | PathLike, to: str, output: Pat
     folders: dict[str, Callable[[Calibration], dict[str, str]]] = {"colmap": _colmap, "tomatowur": _tomatowur}
     path, kind = Path(output), to.lower()
     if kind == "opencv":
+        check_outputs(path, inputs=[calibration])
         if path.suffix.lower() not in (".yml", ".yaml"):
             raise InputError(f"{path}: the name of an OpenCV YAML file must end in .yml or .yaml")
         write_text(path, _opencv(source))
         return
     if kind not in folders:
         raise InputError(f"a calibration is exported to opencv, colmap or tomatowur, not {to!r}")
+    check_outputs(folders=[path])
     if path.exists() and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{path}: already exists; name a new or empty folder")
     files = folders[kind](source)

@@ -14,9 +14,11 @@ from phytoscan.acquisition.rig import Rig, Stop
 from phytoscan.app.calibrating.board_frames import find_boards, why_not_found
 from phytoscan.app.calibrating.corner_tables import write_corners
 from phytoscan.app.calibrating.operators import Operator, SimulatedOperator, Step, TerminalOperator, pot_place
-from phytoscan.app.calibrating.recorded import BACKGROUND, ORIGIN, as_calibration, output_path, save_result
+from phytoscan.app.calibrating.recorded import BACKGROUND, LENS, ORIGIN
+from phytoscan.app.calibrating.saving import CORNERS, as_calibration, output_path, save_projector, save_result
 from phytoscan.calibration.booth import check_world, solve_booth
 from phytoscan.calibration.guidance import Guide
+from phytoscan.calibration.lenses import solve_lenses
 from phytoscan.calibration.projector import solve_projector
 from phytoscan.calibration.solving.observations import listed
 from phytoscan.calibration.targets.boards import Board, parse_board
@@ -30,12 +32,13 @@ from phytoscan.core.formats.files import PathLike, safe_name
 from phytoscan.core.formats.images import write_image
 from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.core.patterns.sequence import PatternSequence, Phase
+from phytoscan.core.rigs import BOOTH, PHOTO_TURNTABLE, TURNTABLE, RigKind
 from phytoscan.core.threads import parallel_map
 
 log = logging.getLogger(__name__)
 
 _TRIES = 3
-_MORE_POSES = 5
+_MORE_POSES = 5  # Asked for each time that the result is not good yet.
 
 
 @dataclass
@@ -82,15 +85,23 @@ class Session:
 
 @contextmanager
 def open_session(
-    rig: Rig | PathLike, kind: str | None, board: Board | str, operator: Operator | None, keep: PathLike | None = None
+    rig: Rig | PathLike,
+    kinds: Sequence[RigKind],
+    board: Board | str,
+    operator: Operator | None,
+    keep: PathLike | None = None,
 ) -> Iterator[Session]:
-    """Connect a rig, which may be given by name or file, or borrow one that is connected. Any bad ending halts it."""
+    """Connect a rig, which may be given by name or file, or borrow one that is connected. Any bad ending halts it.
+
+    The rig must be of one of the `kinds`.
+    """
     board = parse_board(board)
     if keep is not None and Path(keep).exists() and any(Path(keep).iterdir()):
         raise InputError(f"{keep}: already exists; name a new or empty folder for the pictures")
     own = rig if isinstance(rig, Rig) else open_rig(rig)
-    if kind not in (None, own.kind):
-        raise InputError(f"{own.name}: it is a {own.kind}, and this routine is for a {kind}")
+    if own.rig_kind not in kinds:
+        routine = "turntable" if own.rig_kind.has_table else "booth"
+        raise InputError(f"{own.name}: it is a {own.kind}; run phytoscan calibrate {routine}")
     operator = operator or (SimulatedOperator(own.scene, board) if own.scene else TerminalOperator())
     with nullcontext() if own.cameras.connected else own, Stop().guarding(own):
         yield Session(own, board, operator, None if keep is None else Path(keep))
@@ -134,8 +145,9 @@ def calibrate_booth_live(
     Options are those of `calibrate_booth`. The corners are written to NAME.corners.csv however the routine ends, and
     the pictures to the folder `keep`. A simulated booth has its own operator, origin and bounds.
     """
-    target, known = output_path(output), None if lenses is None else as_calibration(lenses)
-    with open_session(rig, "booth", board, operator, keep) as session:
+    target = output_path(output, [rig], builds_on=lenses, corners=True)
+    known = None if lenses is None else as_calibration(lenses)
+    with open_session(rig, [BOOTH], board, operator, keep) as session:
         if (scene := session.rig.scene) and origin_at is None:
             origin_at, bounds = pot_place(scene.truth).tolist(), bounds or np.ravel(scene.truth.bounds).tolist()  # type: ignore[arg-type]
         check_world(place := (0.0, 0.0, 0.0) if origin_at is None else origin_at, bounds)
@@ -151,7 +163,7 @@ def calibrate_booth_live(
             result = _guided(session, guide, lambda pose: session.find(wanted(session.photograph(pose))), solve)
         finally:
             if target:
-                write_corners(target.with_suffix(".corners.csv"), guide.sightings)
+                write_corners(target.with_suffix(CORNERS), guide.sightings)
     return save_result(result, target, session.rig.name, backgrounds)
 
 
@@ -171,8 +183,8 @@ def calibrate_projector_live(
     operator: Operator | None = None,
 ) -> Result:
     """Guide an `operator` through board poses under the patterns. The first good pose also gives the response curve."""
-    target = output_path(output)
-    with open_session(rig, "turntable", board, operator, keep) as session:
+    target = output_path(output, [rig, patterns])
+    with open_session(rig, [TURNTABLE], board, operator, keep) as session:
         sequence, camera = rig_patterns(session.rig, patterns, row_shift), session.rig.cameras.names[0]
         poses: dict[str, LitBoard] = {}
         responses: list[np.ndarray | None] = []
@@ -204,7 +216,7 @@ def calibrate_projector_live(
             return solve_projector(session.board, poses, sequence.row_shift, next(iter(responses), None), camera)
 
         result = _guided(session, Guide(session.board, [camera]), take, solve)
-    return save_result(result, target, session.rig.name)
+    return save_projector(result, target, session.rig.name)
 
 
 def calibrate_turntable_live(
@@ -220,32 +232,55 @@ def calibrate_turntable_live(
 ) -> Result:
     """Turn a board that lies flat, then one that leans, a full circle in steps of `step` degrees (15 by default).
 
-    The table is added to `calibration`: by default the one in `output`, or else the rig's.
+    With a projector, the table is added to `calibration`: by default the one in `output`, or else the rig's. With none,
+    the empty rig is pictured first, and the lenses are found from a board in the hand unless `calibration` gives them.
     """
-    target, step = output_path(output), 15.0 if step is None else step
+    target, step = output_path(output, [rig], builds_on=calibration), 15.0 if step is None else step
     if not 1 <= step <= 45:
         raise InputError(f"--step is 1 to 45 degrees, not {step:g}")
-    with open_session(rig, "turntable", board, operator, keep) as session:
-        source = calibration or (target if target and target.is_file() else session.rig.calibration)
-        if source is None:
+    with open_session(rig, [TURNTABLE, PHOTO_TURNTABLE], board, operator, keep) as session:
+        backgrounds = None
+        if session.rig.projector:
+            calibration = calibration or (target if target and target.is_file() else session.rig.calibration)
+        else:
+            backgrounds = session.fixed_step("empty", BACKGROUND, board=False)[0]
+            calibration = calibration or save_result(_find_lenses(session), None, session.rig.name).calibration
+        if calibration is None:
             raise InputError(f"{session.rig.name}: calibrate its projector first, or give --calibration")
-        known, camera = as_calibration(source), session.rig.cameras.names[0]
-        stops: dict[tuple[str, float], Detection] = {}
+        known = as_calibration(calibration)
+        stops: dict[tuple[str, float], dict[str, Detection]] = {}
         for mounting in ("flat", "leaning"):
             session.rig.turn_to(0.0)
             if not session.operator.prepare(mounting):
                 break
-            pictures = {}
-            for angle in np.arange(0, 360 - step / 2, step).tolist():
-                reached = session.rig.turn_to(angle)
-                pictures[f"{reached:08.4f}"] = session.rig.take_colour()[camera].pixels
-            session.store(mounting, pictures)
-            views = session.find(pictures)
-            stops |= {(mounting, float(angle)): found for angle, found in views.items()}
-            log.info(
-                "The board was seen at %d of %d stops.",
-                sum(v.usable(session.board) for v in views.values()),
-                len(views),
-            )
+            stops |= {(mounting, angle): views for angle, views in _follow_turn(session, mounting, step).items()}
         session.rig.turn_to(0.0)
-    return save_result(solve_turntable(session.board, stops, known, height), target, session.rig.name)
+    return save_result(solve_turntable(session.board, stops, known, height), target, session.rig.name, backgrounds)
+
+
+def _photograph_for_table(session: Session, folder: str, name: str) -> dict[str, np.ndarray]:
+    """A picture from each camera that is calibrated against the table. With a projector, that is the first alone."""
+    cameras = session.rig.cameras.names[: 1 if session.rig.projector else None]
+    shots = session.rig.take_colour()
+    pictures = {camera: shots[camera].pixels for camera in cameras}
+    for camera, image in pictures.items():
+        session.store(folder if cameras == ("camera",) else f"{folder}/{safe_name(camera)}", {name: image})
+    return pictures
+
+
+def _find_lenses(session: Session) -> Result:
+    guide = Guide(session.board, session.rig.cameras.names)
+    solve = partial(solve_lenses, session.board, guide.sightings)
+    return _guided(session, guide, lambda pose: session.find(_photograph_for_table(session, LENS, pose)), solve)
+
+
+def _follow_turn(session: Session, mounting: str, step: float) -> dict[float, dict[str, Detection]]:
+    """Each camera's detections by the table's degrees, all the way round."""
+    stops = {}
+    for angle in np.arange(0, 360 - step / 2, step).tolist():
+        reached = session.rig.turn_to(angle)
+        pictures = _photograph_for_table(session, mounting, f"{reached:08.4f}")
+        stops[reached] = session.find(pictures, explain=not stops)  # Later, a leaning board rightly shows its back.
+    seen = sum(any(found.usable(session.board) for found in views.values()) for views in stops.values())
+    log.info("The board was seen at %d of %d stops.", seen, len(stops))
+    return stops

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 Step = Advice | Literal["empty", "origin", "flat", "leaning", "check"]
 
 _WORDS = {
-    "empty": "Take everything out of the booth and close it.",
+    "empty": "Take the plant and the board out of the cameras' view, and step out of it yourself.",
     "origin": "Lay the board face up on the pot's place, with its centre where the pot's goes.",
     "flat": "Lay the board face up on the middle of the table, and tape it down.",
     "leaning": "Prop the board on the table, leaning back by half and facing the camera, and tape it down.",

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from phytoscan.calibration.targets.boards import Board, parse_board
+from phytoscan.calibration.targets.boards import MATS, Board, parse_board
 from phytoscan.calibration.targets.printing import black_rectangles
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike, atomic_path
+from phytoscan.core.formats.outputs import check_outputs
 
 PAPERS = {
     "a4": (210.0, 297.0),
@@ -34,6 +35,13 @@ def _page(board: Board, paper: str | None) -> tuple[str, float, float]:
     )
 
 
+def print_mat(output: PathLike, paper: str = "A3") -> str:
+    """Write a PDF or SVG page with the mat that poses photographs of a plant standing on it. Returns the paper."""
+    if paper.lower() not in MATS:
+        raise InputError(f"a mat's paper is one of {', '.join(MATS)}, not {paper!r}")
+    return print_board(MATS[paper.lower()], output, paper)
+
+
 def print_board(board: Board | str, output: PathLike, paper: str | None = None) -> str:
     """Write a PDF or SVG page with the board and a ruler. Returns the paper, by default the smallest that fits."""
     from matplotlib.figure import Figure
@@ -41,6 +49,7 @@ def print_board(board: Board | str, output: PathLike, paper: str | None = None) 
     from matplotlib.path import Path as Outline
 
     board = parse_board(board)
+    check_outputs(output)
     if Path(output).suffix.lower() not in (".pdf", ".svg"):
         raise InputError(f"{output}: a board's file name must end in .pdf or .svg")
     name, width, height = _page(board, paper)
@@ -60,7 +69,8 @@ def print_board(board: Board | str, output: PathLike, paper: str | None = None) 
     axes.vlines(start + marks, base, base - 1.5 - (marks % 5 == 0) - (marks % 10 == 0), color="black", linewidth=0.3)
     for mark in marks[::50]:
         axes.text(start + mark, base - 4, str(mark), ha="center", size=7)
-    caption = f"--board {board}     Print on {name} at 100%. The ruler must measure {_RULER} mm."
+    option = "--mat" if board.hollow else "--board"
+    caption = f"{option} {board}     Print on {name} at 100%. The ruler must measure {_RULER} mm."
     axes.text(start + _RULER / 2, base + 4.5, caption, ha="center", size=8)
     with atomic_path(output) as partial:
         figure.savefig(partial)

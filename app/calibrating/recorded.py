@@ -1,7 +1,7 @@
-"""Calibrating from recorded pictures or a table of corners, and saving the result."""
+"""Calibrating from recorded pictures, videos or a table of corners."""
 
 import logging
-import shutil
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,30 +9,26 @@ import numpy as np
 
 from phytoscan.app.calibrating import board_frames as frames
 from phytoscan.app.calibrating.corner_tables import Size, read_booth_corners, read_turntable_corners
-from phytoscan.app.calibrating.page import calibration_page
+from phytoscan.app.calibrating.saving import as_calibration, output_path, save_projector, save_result
+from phytoscan.app.calibrating.videos import filmed_poses, filmed_stops, pose_name, video_files
 from phytoscan.calibration.solving.observations import Sightings, listed
 from phytoscan.calibration.targets.boards import Board, parse_board
 from phytoscan.calibration.targets.detection import Detection
 from phytoscan.calibration.verdict import Result
-from phytoscan.core.calibration import Calibration, background_path, read_calibration, write_calibration
+from phytoscan.core.calibration import Calibration, read_calibration
+from phytoscan.core.capture import MANIFEST
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.formats.files import PathLike, write_text
-from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image, write_image
+from phytoscan.core.formats.files import PathLike, list_files
+from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
+from phytoscan.core.formats.video import VIDEO_SUFFIXES, is_video
 from phytoscan.core.threads import parallel_map
 
 log = logging.getLogger(__name__)
 
 Sources = PathLike | Sequence[PathLike]
 
-ORIGIN, BACKGROUND, RAMP = "origin", "background", "ramp"
-
-
-class RefusedError(InputError):
-    """A calibration that must not be used. `result` holds the findings and whatever was solved."""
-
-    def __init__(self, message: str, result: Result):
-        super().__init__(message)
-        self.result = result
+# The names of folders with a part of their own to play.
+ORIGIN, BACKGROUND, RAMP, LENS = "origin", "background", "ramp", "lens"
 
 
 def parse_size(size: str | Size | None) -> Size | None:
@@ -45,62 +41,24 @@ def parse_size(size: str | Size | None) -> Size | None:
         raise InputError(f"size {size!r}: write the width and height in pixels, as in 1280x720") from None
 
 
-def as_calibration(calibration: Calibration | PathLike) -> Calibration:
-    return calibration if isinstance(calibration, Calibration) else read_calibration(calibration)
-
-
-def output_path(output: PathLike | None) -> Path | None:
-    """Checked before the work, not after it."""
-    if output is not None and (Path(output).suffix.lower() != ".json" or Path(output).is_dir()):
-        raise InputError(f"{output}: a calibration is a file whose name ends in .json")
-    return None if output is None else Path(output)
-
-
-def keep_previous(output: Path) -> None:
-    """Copy the calibration that is about to be replaced, with its backgrounds, to NAME.previous.json."""
-    if output.is_file():
-        previous = shutil.copyfile(output, output.with_suffix(".previous.json"))
-        _remove_backgrounds(previous)
-        if (backgrounds := background_path(output, "any").parent).is_dir():
-            shutil.copytree(backgrounds, background_path(previous, "any").parent)
-        log.info("The calibration that this replaces is kept as %s.", previous)
-
-
-def _remove_backgrounds(calibration: Path) -> None:
-    shutil.rmtree(background_path(calibration, "any").parent, ignore_errors=True)
-
-
-def save_result(
-    result: Result, output: Path | None, source: object, backgrounds: Mapping[str, np.ndarray] | None = None
-) -> Result:
-    """Write the calibration with its page. A refused one raises `RefusedError`, and leaves any file as it was."""
-    if result.verdict == "refused" or result.calibration is None:
-        reasons = [f.text for f in result.findings if f.level == "refused" or result.fit is None]
-        if output and result.fit:
-            write_text(page := output.with_suffix(".refused.html"), calibration_page(result, output.name))
-            reasons.append(f"See {page}")
-        raise RefusedError(f"{source}: calibration refused. {' '.join(reasons)}", result)
-    for name, image in (backgrounds or {}).items():
-        result.calibration.camera(name).check_image(image.shape, "the background")
-    if output:
-        page_text = calibration_page(result, output.name)
-        keep_previous(output)
-        if backgrounds is not None and output.is_file():
-            _remove_backgrounds(output)  # They were taken before whatever made a new calibration necessary.
-        write_calibration(output, result.calibration)
-        parallel_map(lambda item: write_image(background_path(output, item[0]), item[1]), (backgrounds or {}).items())
-        write_text(output.with_suffix(".html"), page_text)
-        output.with_suffix(".refused.html").unlink(missing_ok=True)
-    return result
-
-
 def _is_table(paths: list[Path]) -> bool:
     if not paths:
         raise InputError("name the folders of pictures or a table of corners, or give --rig to calibrate live")
     for path in paths:
         if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
             raise InputError(f"{path}: give the folder of pictures, not the pictures themselves")
-    return len(paths) == 1 and paths[0].is_file()
+    return len(paths) == 1 and paths[0].is_file() and not is_video(paths[0])
+
+
+def _read_from(paths: list[Path]) -> list[Path]:
+    """The files that the sources stand for. A calibration that is kept in the pictures' folder is not among them."""
+    inside = (
+        file for path in paths if path.is_dir() for file in path.rglob("*") if file.parent.suffix != ".background"
+    )
+    read = [
+        file for file in inside if file.suffix.lower() in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES) or file.name == MANIFEST
+    ]
+    return [*read, *filter(Path.is_file, paths)]
 
 
 def _take(folders: dict[str, Path], name: str, given: PathLike | None) -> Path | None:
@@ -124,35 +82,42 @@ def calibrate_booth(
     without: Sequence[str] = (),
     size: str | Size | None = None,
 ) -> Result:
-    """Calibrate a booth from a folder for each pose (or each camera), or from a table of corners of pictures of `size`.
+    """Calibrate a booth from a folder for each pose, a folder or a video for each camera, or a table of corners.
 
-    `origin` is the pose, by name or folder, in which the board lies on the pot's place with its centre at `origin_at`;
-    `background` is a folder of pictures of the empty booth. Both default to the folder of that name. `lenses` is a
-    calibration whose lenses are kept, and `without` names cameras to leave out.
+    `origin` is the pose, by name, folder or frame number, in which the board lies on the pot's place with its centre at
+    `origin_at`; `background` is a folder of pictures of the empty booth. Both default to the folder of that name.
+    `lenses` is a calibration whose lenses are kept, `without` names cameras to leave out, and `size` is that of the
+    pictures behind a table.
     """
     from phytoscan.calibration.booth import solve_booth
 
-    paths, board, target = frames.as_paths(sources), parse_board(board), output_path(output)
+    paths, board = frames.as_paths(sources), parse_board(board)
+    target = output_path(output, [*_read_from(paths), origin, background], builds_on=lenses)
     known = None if lenses is None else as_calibration(lenses)
     sightings: Sightings
     if _is_table(paths):
         sizes = parse_size(size) or {camera.name: camera.size for camera in (known.cameras if known else ())}
         sightings = _without(read_booth_corners(paths[0], board, sizes), without)
     else:
-        folders = frames.pose_folders(paths)
+        videos = {path.stem: path for path in video_files(paths)}
+        folders = {name: path for name, path in _recordings(paths).items() if not is_video(path)}
         background = _take(folders, BACKGROUND, background)
         if origin is not None and str(origin) not in folders and Path(origin).is_dir():
             folders[ORIGIN], origin = _take(folders, ORIGIN, origin) or Path(origin), ORIGIN
-        pictures = _without(frames.booth_pictures(folders), without)
-        log.info("Looking for the board in %d pictures of %d poses.", sum(map(len, pictures.values())), len(pictures))
-        sightings = frames.find_boards(pictures, board)
-        frames.require_board(pictures, sightings, board)
+        if videos:
+            frame = int(str(origin)) if str(origin).isdecimal() and str(origin) not in folders else None
+            origin = origin if frame is None else pose_name(frame)
+            pictures = filmed_poses(videos, also=frame)
+            pictures |= {name: frames.pose_pictures(folder, list(videos)) for name, folder in folders.items()}
+        else:
+            pictures = frames.booth_pictures(folders)
+        sightings = _find_boards(_without(pictures, without), board)
     cameras = list(dict.fromkeys(camera for views in sightings.values() for camera in views))
-    empty = frames.pose_pictures(Path(background), [*cameras, *without]) if background else {}
+    empty = _backgrounds(Path(background), cameras, without) if background else {}
     pose = str(origin) if origin is not None else next((name for name in sightings if name.casefold() == ORIGIN), None)
     with naming(_named(paths)):
         result = solve_booth(board, sightings, pose, origin_at, bounds, known)
-    return save_result(result, target, _named(paths), {name: empty[name][1]() for name in cameras if name in empty})
+    return save_result(result, target, _named(paths), empty)
 
 
 def _without(poses: Mapping[str, Mapping], cameras: Sequence[str]) -> dict[str, dict]:
@@ -191,7 +156,8 @@ def calibrate_projector(
     from phytoscan.calibration.targets.projector_corners import LitBoard, read_lit_board
     from phytoscan.core.patterns.named import DLP4500, pattern_sequence
 
-    paths, board, target = frames.as_paths(sources), parse_board(board), output_path(output)
+    paths, board = frames.as_paths(sources), parse_board(board)
+    target = output_path(output, [*_read_from(paths), patterns, ramp])
     table, sequence = _is_table(paths), pattern_sequence(patterns, parse_size(projector))
     shift = 0.5 * (sequence.size == DLP4500) if row_shift is None else row_shift
     poses: dict[str, LitBoard] = {}
@@ -212,7 +178,7 @@ def calibrate_projector(
     with naming(ramp):
         response = response_from_ramp(read_stack(Path(ramp))) if ramp else None
     with naming(_named(paths)):
-        return save_result(solve_projector(board, poses, shift, response), target, _named(paths))
+        return save_projector(solve_projector(board, poses, shift, response), target, _named(paths))
 
 
 def calibrate_turntable(
@@ -225,28 +191,98 @@ def calibrate_turntable(
     height: float = 0.0,
     size: str | Size | None = None,
 ) -> Result:
-    """Add the turntable to `calibration`, from a folder of pictures for each mounting of the board, or a table.
+    """Add the turntable to `calibration`, from a folder or a video for each mounting of the board, or a table.
 
     Pictures are `step` commanded degrees apart, or have their degrees in their names. `height` is the millimetres from
-    the table up to the print. Without a `calibration`, the camera's lens is solved too.
+    the table up to the print. Without a `calibration` the lenses are solved too, from the recording named `lens` if
+    there is one. With several cameras, each recording holds a folder or a video for each. A folder named `background`
+    shows the empty rig.
     """
-    from phytoscan.calibration.turntable import solve_turntable
+    from phytoscan.calibration.turntable import Stops, solve_turntable
 
-    paths, board, target = frames.as_paths(sources), parse_board(board), output_path(output)
+    paths, board = frames.as_paths(sources), parse_board(board)
+    target = output_path(output, _read_from(paths), builds_on=calibration)
     known = None if calibration is None else as_calibration(calibration)
     if known is None and target and target.is_file() and read_calibration(target).projector:
         raise InputError(f"{target}: it holds a projector that would be lost; add --calibration {target}")
-    stops: dict[tuple[str, float], Detection] = {}
+    if step is not None and not (np.isfinite(step) and step):
+        raise InputError("--step must be a number of degrees other than zero")
+    stops: Stops
+    backgrounds = None
     if _is_table(paths):
         stops = read_turntable_corners(paths[0], board, parse_size(size) or (known.cameras[0].size if known else None))
     else:
-        files: dict[tuple[str, float], Path] = {}
-        for name, folder in frames.pose_folders(paths).items():
-            own = frames.picture_files(folder)
-            files |= {(name, angle): path for angle, path in zip(frames.stop_angles(own, step), own, strict=True)}
-        pictures = {str(path): {"the camera": frames.picture(path)} for path in files.values()}
-        sightings = frames.find_boards(pictures, board)
-        frames.require_board(pictures, sightings, board)
-        stops = {stop: sightings[str(path)]["the camera"] for stop, path in files.items()}
+        recordings, only = _recordings(paths), known.cameras[0].name if known else "camera"
+        background, lens = _take(recordings, BACKGROUND, None), _take(recordings, LENS, None)
+        if lens and known is None:
+            known = _solve_lenses(lens, board, only)
+        stops = _turning_boards(recordings, board, step, only)
+        if background:
+            cameras = list(dict.fromkeys(camera for views in stops.values() for camera in views))
+            backgrounds = _backgrounds(background, cameras)
     with naming(_named(paths)):
-        return save_result(solve_turntable(board, stops, known, height), target, _named(paths))
+        return save_result(solve_turntable(board, stops, known, height), target, _named(paths), backgrounds)
+
+
+def _recordings(paths: list[Path]) -> dict[str, Path]:
+    """Folders of pictures and videos, by name. One folder that holds only such things stands for them."""
+    videos, folders = video_files(paths), [path for path in paths if not is_video(path)]
+    named = frames.pose_folders(folders) if folders else {}
+    if videos and list(named.values()) == paths:
+        named = {}
+    return named | {video.stem: video for video in videos}
+
+
+def _by_camera(recording: Path, only: str) -> dict[str, Path]:
+    """A recording's folder or video for each camera. One with no parts is that of the `only` camera."""
+    return (
+        {only: recording} if is_video(recording) or list_files(recording, IMAGE_SUFFIXES) else _recordings([recording])
+    )
+
+
+def _find_boards(pictures: frames.Pictures, board: Board) -> dict[str, dict[str, Detection]]:
+    log.info("Looking for the board in %d pictures.", sum(map(len, pictures.values())))
+    sightings = frames.find_boards(pictures, board)
+    frames.require_board(pictures, sightings, board)
+    return sightings
+
+
+def _solve_lenses(recording: Path, board: Board, only: str) -> Calibration | None:
+    from phytoscan.calibration.lenses import solve_lenses
+
+    pictures: frames.Pictures = defaultdict(dict)
+    for camera, source in _by_camera(recording, only).items():
+        if is_video(source):
+            own = {pose: views[camera] for pose, views in filmed_poses({camera: source}).items()}
+        else:
+            own = {path.name: frames.picture(path) for path in frames.picture_files(source)}
+        for pose, picture in own.items():
+            pictures[pose][camera] = picture
+    with naming(recording):
+        return save_result(solve_lenses(board, _find_boards(pictures, board)), None, recording).calibration
+
+
+def _turning_boards(
+    mountings: Mapping[str, Path], board: Board, step: float | None, only: str
+) -> dict[tuple[str, float], dict[str, Detection]]:
+    """Detections by mounting and commanded degrees, then by camera."""
+    stops: dict[tuple[str, float], dict[str, frames.Picture]] = defaultdict(dict)
+    for mounting, recording in mountings.items():
+        for camera, source in _by_camera(recording, only).items():
+            if is_video(source):
+                own = filmed_stops(source, step)
+            else:
+                files = frames.picture_files(source)
+                own = dict(zip(frames.stop_angles(files, step), map(frames.picture, files), strict=True))
+            for angle, picture in own.items():
+                stops[mounting, angle][camera] = picture
+    sightings = _find_boards({str(stop): views for stop, views in stops.items()}, board)
+    return {stop: sightings[str(stop)] for stop in stops}
+
+
+def _backgrounds(folder: Path, cameras: Sequence[str], without: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """Each camera's picture of the empty rig. That of a rig's only camera may have any name."""
+    if len(cameras) == 1 and not without:
+        return {cameras[0]: read_image(frames.picture_files(folder)[0])}
+    pictures = frames.pose_pictures(folder, [*cameras, *without])
+    return {name: pictures[name][1]() for name in cameras if name in pictures}

@@ -18,8 +18,10 @@ from phytoscan.acquisition.sequences import usable_calibration
 from phytoscan.app.capturing.findings import Finding
 from phytoscan.app.capturing.usb_host import check_usb_host
 from phytoscan.core.errors import InputError, PhytoscanError
-from phytoscan.core.formats.files import PathLike, safe_name
-from phytoscan.core.formats.images import as_grey, as_rgb8, write_image
+from phytoscan.core.formats.figures import MAKER
+from phytoscan.core.formats.files import PathLike, atomic_path, safe_name
+from phytoscan.core.formats.images import as_grey, as_rgb8
+from phytoscan.core.formats.outputs import check_outputs, is_our_figure
 from phytoscan.core.patterns.sequence import Phase
 
 SETS = 5
@@ -51,7 +53,10 @@ def check_rig(
     Nothing moves unless `ask(question)` is given, which stands for an operator going through the first-light
     checklist. Without it, the checklist comes back as things to do.
     """
-    rig = rig if isinstance(rig, Rig) else open_rig(rig, **(settings or {}))
+    source, rig = rig, rig if isinstance(rig, Rig) else open_rig(rig, **(settings or {}))
+    if pictures:
+        views = [Path(pictures, f"{safe_name(name)}.png") for name in rig.cameras.names]
+        check_outputs(inputs=[source], folders=[pictures], side=dict.fromkeys(views, is_our_figure))
     yield _calibration(rig)
     try:
         errors = connect_each(list(rig.devices.values()), rig.settings.connect_s)
@@ -114,7 +119,7 @@ def _cameras(rig: Rig, pictures: PathLike | None) -> Iterator[Finding]:
     for name, shot in shots.items():
         picture = as_rgb8(shot.pixels)
         if pictures:
-            write_image(Path(pictures, f"{safe_name(name)}.png"), picture)
+            _write_view(Path(pictures, f"{safe_name(name)}.png"), picture)
         try:
             if name in known:
                 known[name].check_image(picture.shape, "its frame")
@@ -123,6 +128,14 @@ def _cameras(rig: Rig, pictures: PathLike | None) -> Iterator[Finding]:
                 yield from _colour_cast(name, picture)
         except InputError as error:
             yield Finding(name, "failed", str(error))
+
+
+def _write_view(path: Path, picture: np.ndarray) -> None:
+    """Marked as ours, so that the next run may replace it and nobody's own picture of that name."""
+    from matplotlib.image import imsave
+
+    with atomic_path(path) as partial:
+        imsave(partial, picture, format="png", metadata={"Software": MAKER})
 
 
 def _exposure(name: str, grey: np.ndarray, backlit: bool) -> Finding:

@@ -22,6 +22,8 @@ from phytoscan.core.formats.files import PathLike, safe_name
 
 log = logging.getLogger(__name__)
 
+BOOTH_STEPS = 5  # Convey, settle, photograph, write, send out.
+
 Progress = Callable[[int, int, str], None]
 OnFrame = Callable[[str, str, np.ndarray], None]
 
@@ -37,6 +39,10 @@ class _Watcher:
 
     def step(self, done: int, total: int, message: str) -> None:
         log.info("%s", message)
+        self.show(done, total, message)
+
+    def show(self, done: int, total: int, message: str) -> None:
+        """A step too small for the log."""
         if self.progress:
             self.progress(done, total, message)
 
@@ -87,7 +93,7 @@ def scan(
 
         capture = scan("booth-sim", "plant 7", "captures/plant-7")
 
-    - `rig`: `booth-sim`, `turntable-sim`, a rig file, or a connected `Rig`, which stays connected.
+    - `rig`: a simulated rig's name, a rig file, or a connected `Rig`, which stays connected.
     - `replay`: a capture that takes the devices' place. `plant` may then be None, for the id that it holds.
     - `progress(done, total, message)` and `on_frame(camera, role, pixels)` are called in this thread.
     - `stop`: its `set`, from any thread, halts the rig, and this call raises `ScanStoppedError`.
@@ -103,7 +109,7 @@ def scan(
     with rig if owned else nullcontext():
         if rig.scene:
             rig.scene.line_up([plant])
-        run = _scan_in_booth if rig.kind == "booth" else _scan_on_table
+        run = _scan_on_table if rig.rig_kind.has_table else _scan_in_booth
         return run(rig, plant, folder, destination, watcher, stop)
 
 
@@ -129,10 +135,14 @@ def _scan_in_booth(
 ) -> Capture:
     with stop.guarding(rig):
         try:
-            watcher.step(0, 2, f"Scanning {plant}")
-            frames = booth_sequence(rig)
+            watcher.step(0, BOOTH_STEPS, f"Scanning {plant}")
+            frames = booth_sequence(
+                rig,
+                on_arrival=lambda: watcher.show(1, BOOTH_STEPS, "Waiting for the plant to stand still"),
+                on_still=lambda: watcher.show(2, BOOTH_STEPS, "Taking the pictures"),
+            )
             watcher.see(frames)
-            watcher.step(1, 2, f"Writing {len(frames)} pictures")
+            watcher.step(3, BOOTH_STEPS, f"Writing {len(frames)} pictures")
             rig.go_dark()
             rig.cameras.wait()
             capture = destination.save(folder, plant, now(), frames, rig.describe())
@@ -140,9 +150,9 @@ def _scan_in_booth(
             if rig.conveyor:
                 rig.conveyor.keep()
             raise
+        watcher.show(4, BOOTH_STEPS, f"{plant} is leaving the booth")
         _dismiss(rig, plant)
-    if watcher.progress:
-        watcher.progress(2, 2, f"Recorded {plant}")
+    watcher.show(BOOTH_STEPS, BOOTH_STEPS, f"Recorded {plant}")
     return capture
 
 
@@ -184,10 +194,12 @@ def scan_list(
         except InputError as error:
             raise InputError(f"{error}. To go on with a list, name its next plant with --from") from error
     destination.check(next(iter(folders.values())))
+    ids = list(folders)
+    log.info("The list has %d plants. The first is %s, and the last %s.", len(ids), ids[0], ids[-1])
     run = _ListRun(rig, folders, destination, _Watcher(progress, on_frame), on_capture)
     with rig if owned else nullcontext():
         if rig.scene:
-            rig.scene.line_up(list(folders))
+            rig.scene.line_up(ids)
         run.scan(stop or Stop())
     return list(folders.values())
 

@@ -16,6 +16,7 @@ from phytoscan.core.capture import Capture, CaptureWriter, Stored, refuse_overwr
 from phytoscan.core.errors import InputError
 from phytoscan.core.threads import parallel_map
 
+COLOUR_CHANNELS = 3
 PNG_START, PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 
 
@@ -24,7 +25,7 @@ def _read_png(path: Path, version: tuple[int, ...]) -> tuple[Stored, tuple[int, 
     """A PNG file and its (height, width), without decoding it. It is read again only when `version` changes."""
     data = path.read_bytes()
     if not (data.startswith(PNG_START) and data.endswith(PNG_END) and len(data) > 40):
-        raise InputError(f"{path}: not a whole PNG file. Record the empty booth again")
+        raise InputError(f"{path}: not a whole PNG file. Record the empty rig again")
     width, height = struct.unpack_from(">II", data, 16)
     return Stored.of(data), (height, width)
 
@@ -44,10 +45,10 @@ class Destination:
 
     def __init__(self, rig: Rig, calibration: Calibration) -> None:
         self._rig, self._calibration = rig, calibration
-        in_booth = rig.kind == "booth"
-        # Sensor noise leaves a booth's frames little to gain, while stripes on black shrink to a fifth.
-        self._compress = not in_booth if rig.settings.compress is None else rig.settings.compress
-        self._backgrounds = _backgrounds(calibration, rig.calibration_file) if in_booth and rig.calibration_file else {}
+        carved = rig.rig_kind.method == "carving"
+        # Sensor noise leaves photographs little to gain, while stripes on black shrink to a fifth.
+        self._compress = not carved if rig.settings.compress is None else rig.settings.compress
+        self._backgrounds = _backgrounds(calibration, rig.calibration_file) if carved and rig.calibration_file else {}
 
     def check(self, folder: Path) -> None:
         """Refuse now what would fail only after the plant had moved."""
@@ -56,7 +57,7 @@ class Destination:
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"{folder}: cannot be made, because {nearest} is not a folder that can be written to")
         # Frames seldom compress to under half a byte a pixel.
-        frames = max(1, len(self._rig.angles)) * (len(self._rig.patterns or ()) + 3)
+        frames = max(1, len(self._rig.angles)) * (len(self._rig.patterns or ()) + COLOUR_CHANNELS)
         needed = frames * sum(camera.size[0] * camera.size[1] for camera in self._calibration.cameras) // 2
         needed += sum(len(stored.data) for stored in self._backgrounds.values())
         if (free := shutil.disk_usage(nearest).free) < needed:

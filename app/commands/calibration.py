@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from phytoscan.app.commands.capturing import Changes, parse_changes, signals_as_interrupt
+from phytoscan.app.commands.capturing import RIG_HELP, signals_as_interrupt
+from phytoscan.app.commands.options import RigChanges, output_option, parse_changes
 
 if TYPE_CHECKING:
     from phytoscan.acquisition.rig import Rig
@@ -18,12 +19,10 @@ commands.add_typer(calibrate, name="calibrate")
 
 BOOTH_BOARD, TABLE_BOARD = "charuco:8x11:33", "charuco:10x8:18"
 
-Output = Annotated[Path, Option("--output", "-o", help="The calibration file to write, ending in .json.")]
-BoardSpec = Annotated[
-    str,
-    Option("--board", help="KIND:COLUMNSxROWS:SQUARE_MM. charuco counts squares, chessboard inner corners, dots dots."),
-]
-RigName = Annotated[str | None, Option(help="Work live on this rig: a rig file, booth-sim or turntable-sim.")]
+Output = Annotated[Path, output_option("The calibration file to write, ending in .json.")]
+BOARD_HELP = "KIND:COLUMNSxROWS:SQUARE_MM. charuco counts squares, chessboard inner corners, dots dots."
+BoardSpec = Annotated[str, Option("--board", help=BOARD_HELP)]
+RigName = Annotated[str | None, Option(help=f"Work live on this rig. {RIG_HELP}")]
 Keep = Annotated[Path | None, Option(help="With --rig: a new folder in which to keep the pictures.")]
 PictureSize = Annotated[str | None, Option(metavar="WxH", help="The pictures' size, for a table of corners.")]
 Patterns = Annotated[str, Option(metavar="NAME|FILE.toml", help="The pattern layout. It must code both axes.")]
@@ -53,11 +52,15 @@ def _report(result: "Result", output: Path) -> None:
         f"uncertainty {figures['uncertainty_mm']:.3f} mm; {figures['poses']} poses, "
         f"{figures['rejected_share']:.1%} of corners rejected. Details: {output.with_suffix('.html')}"
     )
+    if result.calibration and result.calibration.projector and not result.calibration.turntable:
+        print(
+            f"The table is still to be calibrated: phytoscan calibrate turntable ... --calibration {output} -o {output}"
+        )
 
 
 @calibrate.command()
 def board(
-    output: Annotated[Path, Option("--output", "-o", help="A .pdf or .svg file.")],
+    output: Annotated[Path, output_option("A .pdf or .svg file.")],
     spec: BoardSpec = BOOTH_BOARD,
     paper: Annotated[str | None, Option(help="A4 to A0, letter or tabloid. Default: the smallest A that fits.")] = None,
 ) -> None:
@@ -68,16 +71,30 @@ def board(
 
 
 @calibrate.command()
+def mat(
+    output: Annotated[Path, output_option("A .pdf or .svg file.")],
+    paper: Annotated[str, Option(help="A4 to A1, letter or tabloid.")] = "A3",
+) -> None:
+    """Write the mat to print and stand a pot on, so that photographs from all round it need no poses."""
+    from phytoscan.app.calibrating.print_board import print_mat
+
+    print(f"{output}: print on {print_mat(output, paper)} at 100%, and check the ruler")
+
+
+@calibrate.command()
 def booth(
     output: Output,
     sources: Annotated[
-        list[Path] | None, Argument(metavar="[DIR...|CORNERS.csv]", help="A folder for each pose, or their parent.")
+        list[Path] | None,
+        Argument(
+            metavar="[DIR...|CORNERS.csv]", help="A folder for each pose or a video for each camera, or their parent."
+        ),
     ] = None,
     spec: BoardSpec = BOOTH_BOARD,
     rig: RigName = None,
-    changes: Changes = None,
+    changes: RigChanges = None,
     origin: Annotated[
-        str | None, Option(help="The pose, by name or folder, with the board on the pot's place. Default: origin.")
+        str | None, Option(help="The pose, folder or frame with the board on the pot's place. Default: origin.")
     ] = None,
     origin_at: Annotated[
         tuple[float, float, float] | None,
@@ -128,7 +145,7 @@ def projector(
     ] = None,
     spec: BoardSpec = TABLE_BOARD,
     rig: RigName = None,
-    changes: Changes = None,
+    changes: RigChanges = None,
     patterns: Patterns = "phase-both",
     projector: Annotated[str | None, Option(metavar="WxH", help="The projector's columns and rows.")] = None,
     row_shift: Annotated[
@@ -164,13 +181,18 @@ def turntable(
     output: Output,
     sources: Annotated[
         list[Path] | None,
-        Argument(metavar="[DIR...|CORNERS.csv]", help="A folder of pictures for each mounting of the board."),
+        Argument(
+            metavar="[DIR...|CORNERS.csv]", help="A folder or a video for each mounting of the board, or their parent."
+        ),
     ] = None,
-    spec: BoardSpec = TABLE_BOARD,
+    spec: Annotated[
+        str | None,
+        Option("--board", help=f"{BOARD_HELP} Default: {TABLE_BOARD}, or live on a photo-turntable {BOOTH_BOARD}."),
+    ] = None,
     rig: RigName = None,
-    changes: Changes = None,
+    changes: RigChanges = None,
     calibration: Annotated[
-        Path | None, Option(help="The camera and projector to add the table to. Without it the lens is solved too.")
+        Path | None, Option(help="The cameras and projector to add the table to. Without it, lenses are solved too.")
     ] = None,
     step: Annotated[float | None, Option(help="Commanded degrees between pictures. Default: from their names.")] = None,
     height: Annotated[
@@ -179,10 +201,11 @@ def turntable(
     size: PictureSize = None,
     keep: Keep = None,
 ) -> None:
-    """A turntable's axis, direction, surface and true degrees for each commanded degree."""
+    """A turntable's axis, direction, surface and gearing. This is all that a rig with no projector needs."""
     if live := _live(rig, changes, sources):
         from phytoscan.app.calibrating.live import calibrate_turntable_live
 
+        spec = spec or (TABLE_BOARD if live.projector else BOOTH_BOARD)
         result = calibrate_turntable_live(
             live, spec, output, calibration=calibration, step=step, height=height, keep=keep
         )
@@ -190,7 +213,7 @@ def turntable(
         from phytoscan.app.calibrating.recorded import calibrate_turntable
 
         result = calibrate_turntable(
-            sources or [], spec, output, calibration=calibration, step=step, height=height, size=size
+            sources or [], spec or TABLE_BOARD, output, calibration=calibration, step=step, height=height, size=size
         )
     scale = result.figures["scale"]
     print(f"The table turns {abs(scale):.5f} degrees {'counter-' * (scale > 0)}clockwise for each commanded degree.")
@@ -207,10 +230,10 @@ def check(
     ] = None,
     spec: Annotated[str | None, Option("--board", help="The board that is shown, if it is not a plant.")] = None,
     rig: RigName = None,
-    changes: Changes = None,
+    changes: RigChanges = None,
     patterns: Patterns = "phase-both",
     tolerance: Annotated[float | None, Option(min=0.01, help="Pixels beyond which a camera has moved.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Write the corrected calibration here.")] = None,
+    output: Annotated[Path | None, output_option("Write the corrected calibration here.")] = None,
 ) -> None:
     """Say which camera has moved, and by how much. The exit code is 3 if one has and was not corrected."""
     from phytoscan.app.calibrating.check import check_calibration
@@ -237,7 +260,7 @@ def check(
 def export(
     calibration: Annotated[Path, Argument(help="A calibration file.")],
     to: Annotated[str, Option(metavar="opencv|colmap|tomatowur", help="The format.")],
-    output: Annotated[Path, Option("--output", "-o", help="A .yml file for OpenCV; a new folder for the others.")],
+    output: Annotated[Path, output_option("A .yml file for OpenCV; a new folder for the others.")],
 ) -> None:
     """Write a calibration as OpenCV YAML, COLMAP text or TomatoWUR JSON."""
     from phytoscan.app.calibrating.export import export_calibration

@@ -5,39 +5,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from phytoscan.app.commands.options import RigChanges, output_option, parse_changes
 from phytoscan.core.errors import DeviceError, InputError
 
 commands = typer.Typer()
 
-RIG_HELP = "booth-sim, turntable-sim or a rig file (.toml)."
-Changes = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a setting of the rig, as in simulation.scale=0.25."),
-]
-
-
-def parse_changes(changes: list[str] | None) -> dict[str, Any]:
-    """The tables that `--set` options stand for. A value that is not TOML is taken as text."""
-    import tomllib
-
-    tables: dict[str, Any] = {}
-    for change in changes or ():
-        path, equals, text = change.partition("=")
-        *outer, key = [part.strip() for part in path.split(".")]
-        table = tables
-        for name in outer:
-            table = table.setdefault(name, {}) if isinstance(table, dict) else table
-        if not (equals and key and isinstance(table, dict)):
-            raise InputError(f"--set {change}: expected TABLE.KEY=VALUE")
-        try:
-            table[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            table[key] = text.strip()
-    return tables
+RIG_HELP = "A rig file (.toml), booth-sim, turntable-sim or photo-turntable-sim."
 
 
 @contextmanager
@@ -58,7 +35,7 @@ def signals_as_interrupt() -> Iterator[None]:
 @commands.command()
 def scan(
     rig: Annotated[str, typer.Option(help=RIG_HELP)],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The new capture, or for a list the folder of them.")],
+    output: Annotated[Path, output_option("The new capture, or for a list the folder of them.")],
     plant: Annotated[str | None, typer.Option("--id", help="The plant's id.")] = None,
     plants: Annotated[
         Path | None,
@@ -67,7 +44,7 @@ def scan(
     first: Annotated[str | None, typer.Option("--from", help="Begin the list at this id.")] = None,
     replay: Annotated[Path | None, typer.Option(help="Play this capture in place of the devices.")] = None,
     stops: Annotated[int | None, typer.Option(help="Turntable stops.  [default: the rig file's, or 15]")] = None,
-    changes: Changes = None,
+    changes: RigChanges = None,
 ) -> None:
     """Scan a plant, or a list of plants, on a real, simulated or replayed rig."""
     from phytoscan.app.capturing import scan as scanning
@@ -94,7 +71,7 @@ def doctor(
         bool, typer.Option("--first-light", help="Walk through the checklist. Motors move.")
     ] = False,
     pictures: Annotated[Path | None, typer.Option(help="Save each camera's picture in this folder.")] = None,
-    changes: Changes = None,
+    changes: RigChanges = None,
 ) -> None:
     """Check each device of a rig. With no rig, check which device libraries are installed."""
     from phytoscan.app.capturing.doctor import check_installation, check_rig
@@ -111,8 +88,8 @@ def doctor(
 
 @commands.command("new-rig")
 def new_rig(
-    example: Annotated[str, typer.Argument(help="booth, turntable or turntable-flash.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The rig file to write (.toml).")],
+    example: Annotated[str, typer.Argument(help="booth, turntable, turntable-flash or photo-turntable.")],
+    output: Annotated[Path, output_option("The rig file to write (.toml).")],
 ) -> None:
     """Write a commented rig file to fill in."""
     from phytoscan.app.capturing.rig_setup import write_rig_file
@@ -124,8 +101,8 @@ def new_rig(
 @commands.command()
 def bitmaps(
     rig: Annotated[str, typer.Option(help=RIG_HELP)],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the BMP files.")],
-    changes: Changes = None,
+    output: Annotated[Path, output_option("The folder for the BMP files.")],
+    changes: RigChanges = None,
 ) -> None:
     """Write a rig's patterns as images for the projector's flash."""
     from phytoscan.app.capturing.rig_setup import write_bitmaps

@@ -11,6 +11,16 @@ from phytoscan.core.errors import InputError
 
 KINDS = ("charuco", "chessboard", "dots")
 MAX_SIDE = 60
+MAT_BORDER = 2  # Squares. The rest of a mat is blank, so that the pot and the stem stand before plain paper.
+# The mat for each paper. All have the same square, so none can be taken for another of a different scale.
+MATS = {
+    "a3": "mat:10x14:26",
+    "a4": "mat:7x9:26",
+    "a2": "mat:15x21:26",
+    "a1": "mat:21x30:26",
+    "letter": "mat:7x9:26",
+    "tabloid": "mat:9x14:26",
+}
 DICTIONARIES = {name[5:].lower(): getattr(cv2.aruco, name) for name in dir(cv2.aruco) if name.startswith("DICT_")}
 
 _NUMBER = r"\d+\.?\d*|\.\d+"
@@ -23,6 +33,7 @@ class Board:
 
     `columns` and `rows` count what OpenCV counts: squares of a ChArUco board, inner corners of a chessboard, and dots.
     `marker` is the side of a ChArUco marker or the diameter of a dot; by default 0.7 and 0.5 of the pitch.
+    A `hollow` ChArUco board is a mat: only its border is printed.
     """
 
     kind: str
@@ -31,6 +42,7 @@ class Board:
     square: float
     marker: float = 0.0
     dictionary: str = "4x4_1000"
+    hollow: bool = False
 
     def __post_init__(self) -> None:
         if not self.marker:
@@ -50,7 +62,7 @@ class Board:
 
     def __str__(self) -> str:
         extra = {"charuco": f":{self.marker:g}:{self.dictionary}", "dots": f":{self.marker:g}"}.get(self.kind, "")
-        return f"{self.kind}:{self.columns}x{self.rows}:{self.square:g}{extra}"
+        return f"{'mat' if self.hollow else self.kind}:{self.columns}x{self.rows}:{self.square:g}{extra}"
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -71,6 +83,11 @@ class Board:
         """(n, 3) corners or dot centres in millimetres, row by row. A point's id is its index."""
         y, x = np.mgrid[1 : self.grid[1] + 1, 1 : self.grid[0] + 1]
         return np.column_stack([x.ravel(), y.ravel(), np.zeros(x.size)]) * self.square
+
+    def is_blank(self, places: np.ndarray) -> np.ndarray:
+        """(n,) bool: which places (n, 2), in millimetres, lie in a mat's blank middle or on the edge of it."""
+        from_edge = np.minimum(places, np.subtract(self.size, places)).min(axis=1)
+        return self.hollow & (from_edge > (MAT_BORDER - 1e-6) * self.square)
 
     @property
     def renumberings(self) -> list[np.ndarray]:
@@ -101,4 +118,5 @@ def parse_board(spec: "str | Board") -> Board:
             "dots:7x7:37.5 or charuco:8x11:35, where ChArUco may add :MARKER:DICTIONARY"
         )
     kind, columns, rows, square, marker, dictionary = match.groups()
-    return Board(kind, int(columns), int(rows), float(square), float(marker or 0), dictionary or Board.dictionary)
+    sizes = int(columns), int(rows), float(square), float(marker or 0)
+    return Board("charuco" if kind == "mat" else kind, *sizes, dictionary or Board.dictionary, hollow=kind == "mat")

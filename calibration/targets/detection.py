@@ -55,7 +55,8 @@ def detect_board(image: np.ndarray, board: Board, legacy: bool = False) -> Detec
         found = (_find_chessboard if board.kind == "chessboard" else _find_dots)(search, board)
     if found is None:
         return nothing
-    rough = Detection(found[0], (found[1].astype(float) + 0.5) * stretch - 0.5, size)
+    printed = ~board.is_blank(board.points[found[0], :2])
+    rough = Detection(found[0][printed], (found[1][printed].astype(float) + 0.5) * stretch - 0.5, size)
     if not rough.usable(board):
         return rough
     pixels = (refine_dots if board.kind == "dots" else refine_corners)(grey, board, rough.ids, rough.pixels)

@@ -18,7 +18,8 @@ def black_rectangles(board: Board) -> np.ndarray:
             bits = board.markers.generateImageMarker(int(number), cells)
             corners = np.reshape(outline, (4, 3))[0, :2] + np.argwhere(bits == 0)[:, ::-1] * board.marker / cells
             rectangles.append(np.hstack([corners, corners + board.marker / cells]))
-    return np.vstack(rectangles)
+    every = np.vstack(rectangles)
+    return every[~board.is_blank((every[:, :2] + every[:, 2:]) / 2)]
 
 
 def board_picture(board: Board, pixels_per_square: int = 120) -> np.ndarray:

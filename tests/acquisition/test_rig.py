@@ -29,6 +29,7 @@ def test_the_examples_describe_real_rigs(examples):
         "booth": ["StepperConveyor", "Controller", "BaslerCameras"],
         "turntable": ["StepperTurntable", "HdmiProjector", "UsbCamera"],
         "turntable-flash": ["GrblTurntable", "FlashProjector", "BaslerCameras"],
+        "photo-turntable": ["StepperTurntable", "Controller", "UsbCamera"],
     }
     assert built["booth"].calibration_file == examples / "booth.json" and built["booth"].calibration is None
     assert built["turntable"].angles == tuple(range(0, 360, 24))
@@ -48,6 +49,9 @@ def test_the_examples_describe_real_rigs(examples):
         ("turntable", {"cameras": {"exposure_ms": 20}}, "use 16.67"),
         ("turntable", {"projector": {"source": "flash"}}, "need a Basler camera"),
         ("turntable", {"scan": {"stops": 10**6}}, "stops"),
+        ("turntable", {"projector": None}, "photo-turntable"),
+        ("photo-turntable", {"turntable": None}, r"needs \[turntable\]"),
+        ("photo-turntable", {"kind": "gantry"}, "one of booth, turntable, photo-turntable"),
         ("turntable-flash", {"turntable": {"home_switch": True}}, "cannot home"),
     ],
 )

@@ -26,6 +26,7 @@ from phytoscan.core.geometry import invert, rigid, transform_points
 from phytoscan.simulation.booth import booth_calibration
 from phytoscan.simulation.rendering.look import Look
 from phytoscan.simulation.turntable_rig import sphere, turntable_calibration
+from tests.core.formats.test_video import write_video
 
 BOARD, SMALL_BOARD = "charuco:6x8:48", "charuco:7x6:26"
 TRUTH = booth_calibration(0.3, distortion=True)
@@ -100,6 +101,22 @@ def test_a_folder_for_each_camera(booth, cli, tmp_path):
     first, second = read_calibration(tmp_path / "two.json").cameras
     apart = np.linalg.norm(TRUTH.cameras[0].centre - TRUTH.cameras[5].centre)
     assert np.linalg.norm(first.centre - second.centre) == pytest.approx(apart, rel=2e-3)
+
+
+def test_videos_that_began_at_different_times(booth, cli, tmp_path):
+    """The board is held still for a few frames in each pose."""
+    poses, rng = [booth / "poses" / "origin", *sorted(booth.glob("poses/pose*"))], np.random.default_rng(0)
+    holds = rng.integers(3, 9, len(poses))
+    for camera, late in (("cam_00", 0), ("cam_05", 7)):
+        pictures = [read_image(pose / f"{camera}.png") for pose in poses]
+        write_video(
+            tmp_path / f"{camera}.MP4", [p for p, n in zip(pictures, holds, strict=True) for _ in range(n)][late:]
+        )
+    done = cli("calibrate", "booth", tmp_path, "--board", BOARD, "-o", tmp_path / "two.json")
+    assert done.code == 0 and "cam_05 began" in done.out
+    first, second = read_calibration(tmp_path / "two.json").cameras
+    apart = np.linalg.norm(TRUTH.cameras[0].centre - TRUTH.cameras[5].centre)
+    assert (second.name, np.linalg.norm(first.centre - second.centre)) == ("cam_05", pytest.approx(apart, rel=5e-3))
 
 
 def test_check_names_the_camera_and_an_old_capture_is_reconstructed_under_the_correction(booth, cli, tmp_path):
@@ -179,6 +196,36 @@ def test_a_live_turntable_rig_then_measures_a_sphere(table):
     assert diameter == pytest.approx(25, abs=0.06)
     assert [np.hypot(*centre[:2]), centre[2]] == pytest.approx([13, 108], abs=0.06)
     assert read_calibration(table / "rig.previous.json").turntable is None
+
+
+def test_each_steps_findings_stay_in_the_file(table):
+    steps = read_calibration(table / "rig.json").quality.details["steps"]
+    assert [(name, step["verdict"]) for name, step in steps.items()] == [("projector", "good"), ("turntable", "good")]
+    assert steps["projector"] == read_calibration(table / "rig.previous.json").quality.details["steps"]["projector"]
+
+
+@pytest.mark.parametrize("degrees", [0, 0.2])
+def test_a_new_projector_calibration_keeps_the_table_only_while_it_holds(table, cli, tmp_path, degrees):
+    write_calibration(tmp_path / "rig.json", knocked(TABLE, "camera", (0, 1, 0), degrees))
+    poses = sorted(table.glob("poses/*"))[:6]
+    done = cli("calibrate", "projector", *poses, "--board", SMALL_BOARD, "-o", tmp_path / "rig.json")
+    found = read_calibration(tmp_path / "rig.json")
+    if degrees:
+        assert found.turntable is None and "Calibrate the table again" in done.out
+    else:
+        assert axis_errors(TABLE, found)[0] < 0.05 and "axis is kept" in done.out
+        for device in (lambda rig: rig.cameras[0], lambda rig: rig.projector):
+            true, now = (device(rig).project(rig.turntable.origin + 100 * rig.turntable.axis) for rig in (TABLE, found))
+            assert now == pytest.approx(true, abs=0.2)
+
+
+@pytest.mark.parametrize("name", ["rig.html", "rig.previous.json", "rig.background/holiday.png"])
+def test_a_users_file_beside_the_calibration_is_never_replaced(table, cli, tmp_path, name):
+    write_calibration(tmp_path / "rig.json", TABLE)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    assert fails(cli("calibrate", "projector", table / "poses", "-o", tmp_path / "rig.json"), name, "would replace")
+    assert (tmp_path / name).read_text() == "mine"
 
 
 def test_the_turntable_rig_from_its_kept_pictures(table, cli, tmp_path):

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from benchmarks.calibration_scenes import walk_round_mat
+from phytoscan.calibration.mat import pose_from_mat
+from phytoscan.calibration.targets.boards import MATS, parse_board
+from phytoscan.calibration.targets.printing import board_picture
+from phytoscan.core.errors import InputError
+
+
+def loaders(pictures):
+    return {name: (lambda picture=picture: picture) for name, picture in pictures.items()}
+
+
+@pytest.mark.parametrize("paper", ["a3", "a4"])
+def test_a_walk_round_a_mat_gives_poses_in_millimetres_with_z_up(paper):
+    truth, pictures = walk_round_mat(MATS[paper], 12, np.random.default_rng(0), scale=0.6)
+    pictures["of the floor"] = np.full_like(pictures["view_00"], 128)
+    found = pose_from_mat(loaders(pictures))
+    assert (found.mat, found.quality.verdict) == (parse_board(MATS[paper]), "good")
+    assert found.left_out == {"of the floor": "too little of the mat shows"}
+    leaf = np.array([40.0, -30, 250])
+    for true, camera in zip(truth, found.cameras, strict=True):
+        assert camera.name == true.name
+        assert np.linalg.norm(camera.centre - true.centre) < 0.01 * np.linalg.norm(true.centre)
+        assert np.linalg.norm(camera.project(leaf) - true.project(leaf)) < 4
+
+
+def test_a_mat_is_blank_in_the_middle():
+    picture = board_picture(parse_board(MATS["a3"]), 20)
+    assert picture[40:-40, 40:-40].min() == 255 and picture[20:40].mean() < 150
+
+
+def test_pictures_without_a_mat_are_refused_with_the_cause():
+    dark = {str(number): np.full((240, 320), 9, np.uint8) for number in range(4)}
+    with pytest.raises(InputError, match=r"mat was found in fewer than 3 pictures: in 0, .* dark"):
+        pose_from_mat(loaders(dark))
+    with pytest.raises(InputError, match="must be a ChArUco board"):
+        pose_from_mat(loaders(dark), "chessboard:9x7:20")
