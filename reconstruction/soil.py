@@ -12,7 +12,7 @@ import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.formats.images import as_rgb8
-from phytoscan.core.jit import kernel
+from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.carving.hull import CHUNK, Hull
 
@@ -114,37 +114,39 @@ def _texture(camera: Camera, image: np.ndarray, pot: Pot) -> np.ndarray:
     return grain * bare / np.sqrt(local_mean(grain**2, _GRAIN) + 0.25)
 
 
-@kernel(fastmath=True)
 def _match_tiles(textures: np.ndarray, eyes: np.ndarray, heights: np.ndarray) -> np.ndarray:
     """(tiles, heights) how well the views agree on each tile of the pot, if it lay at each height above the rim.
 
     The unit is what unrelated white noise would give. `eyes` (V, 3) and `heights` are cells from the rim's centre.
     """
-    corners = np.arange(0, _SIDE - _TILE + 1, _TILE // 2)
-    scores, sums = np.zeros((len(corners) ** 2, len(heights)), np.float32), np.empty((2, _TILE, _TILE), np.float32)
-    for tile in range(len(scores)):
-        x, y = corners[tile % len(corners)] + (_TILE - _SIDE) / 2, corners[tile // len(corners)] + (_TILE - _SIDE) / 2
-        if np.hypot(x, y) > (_OPENING * _SIDE - _TILE) / 2:
-            continue
-        for level, height in enumerate(heights):
-            sums[:] = 0
-            products = variance = np.float32(0)
-            for view in range(len(eyes)):
-                # Where the ray from the tile to the camera crosses the rim's plane.
-                share = height / (height - eyes[view, 2])
-                left = round(x + share * (eyes[view, 0] - x) + (_SIDE - _TILE) / 2)
-                top = round(y + share * (eyes[view, 1] - y) + (_SIDE - _TILE) / 2)
-                if min(left, top) < 0 or max(left, top) > _SIDE - _TILE:
-                    continue
-                for row in range(_TILE):
-                    for column in range(_TILE):
-                        value = textures[view, np.uint64(top + row), np.uint64(left + column)]
-                        products += value * sums[0, row, column]
-                        variance += value * value * sums[1, row, column]
-                        sums[0, row, column] += value
-                        sums[1, row, column] += value * value
-            scores[tile, level] = products / np.sqrt(variance + 2 * _TILE)
+    middles = np.arange(0, _SIDE - _TILE + 1, _TILE // 2) + (_TILE - _SIDE) / 2
+    tiles = np.stack(np.meshgrid(middles, middles), axis=-1).reshape(-1, 1, 1, 2)
+    tiles = tiles[np.linalg.norm(tiles, axis=-1).ravel() <= (_OPENING * _SIDE - _TILE) / 2]
+    # Where the ray from each tile to each camera crosses the rim's plane.
+    share = heights[:, None] / (heights[:, None] - eyes[:, 2])
+    corners = np.rint(tiles + share[..., None] * (eyes[:, :2] - tiles) + (_SIDE - _TILE) / 2).astype(np.int32)
+    scores = np.empty(corners.shape[:2], np.float32)
+    _correlate(textures, corners.reshape(-1, len(eyes), 2), np.empty((3, _TILE, _TILE), np.float32), scores.reshape(-1))
     return scores
+
+
+@allocation_free
+def _correlate(textures: np.ndarray, corners: np.ndarray, sums: np.ndarray, scores: np.ndarray) -> None:
+    """For each set of `corners` (V, 2): the products of all pairs of the tiles there, over their size by chance."""
+    for case in range(len(corners)):
+        sums[:] = 0
+        for view in range(len(textures)):
+            left, top = corners[case, view, 0], corners[case, view, 1]
+            if min(left, top) < 0 or max(left, top) > _SIDE - _TILE:
+                continue
+            for row in range(_TILE):
+                for column in range(_TILE):
+                    value = textures[view, np.uint64(top + row), np.uint64(left + column)]
+                    sums[2, 0, column] += value * sums[0, row, column]
+                    sums[2, 1, column] += value * value * sums[1, row, column]
+                    sums[0, row, column] += value
+                    sums[1, row, column] += value * value
+        scores[case] = sums[2, 0].sum() / np.sqrt(sums[2, 1].sum() + 2 * _TILE)
 
 
 def _agreed_height(scores: np.ndarray, heights: np.ndarray) -> float | None:
