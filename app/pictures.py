@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import cv2
@@ -9,21 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import ANATOMIES, CROPS, Anatomy
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import look_at
 
-Colouring = Literal["colour", "label", "instance"]
+Colouring = Literal["colour", "label", "instance", "blade"]
 
 PAPER = (250, 250, 247)
 UNKNOWN = (175, 175, 175)
-CLASS_COLOURS = {
-    "tomato": ((125, 95, 70), (70, 140, 220), (225, 75, 150), (95, 175, 85)),
-    "rice": ((225, 180, 70), (60, 150, 110)),
-}
-_DISTINCT = (
-    (230, 120, 40), (60, 140, 215), (90, 180, 80), (215, 70, 75), (150, 105, 200), (235, 195, 50),
-    (55, 190, 190), (230, 125, 190), (150, 160, 45), (45, 90, 160), (165, 100, 70),
-)  # fmt: skip
+DISTINCT_COLOURS = 64  # Numbers this far apart share a colour. More could not be told apart anyway.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +45,58 @@ class Viewpoint:
         return np.asarray(xyz) @ self.screen_from_world[:, :3].T + self.screen_from_world[:, 3]
 
 
+@cache
+def _distinct_colours() -> np.ndarray:
+    """(DISTINCT_COLOURS, 3) uint8. Each is as far in CIELAB as can be from all before it, and from grey."""
+    levels = np.linspace(20, 245, 14)
+    rgb = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(-1, 3)
+    lab = cv2.cvtColor((np.vstack([rgb, UNKNOWN])[None] / 255).astype(np.float32), cv2.COLOR_RGB2Lab)[0]
+    grey, lab = lab[-1], lab[:-1]
+    lightness, chroma = lab[:, 0], np.hypot(lab[:, 1], lab[:, 2])
+    # Colours that show on white paper, keep their hue when shaded, and do not glare.
+    usable = (lightness > 35) & (lightness < 80) & (chroma > 22) & (chroma < 72)
+    rgb, lab = rgb[usable], lab[usable]
+    room, chosen = np.linalg.norm(lab - grey, axis=1), []
+    for _ in range(DISTINCT_COLOURS):
+        chosen.append(room.argmax())
+        room = np.minimum(room, np.linalg.norm(lab - lab[chosen[-1]], axis=1))
+    return rgb[chosen].astype(np.uint8)
+
+
+def number_colours(numbers: ArrayLike) -> np.ndarray:
+    """(..., 3) uint8 RGB for leaves or blades numbered from 1. Zero and below are grey."""
+    numbers = np.asarray(numbers, int)
+    colours = _distinct_colours()[(numbers - 1) % DISTINCT_COLOURS]
+    return np.where(numbers[..., None] > 0, colours, UNKNOWN).astype(np.uint8)
+
+
+def class_names(cloud: Cloud, kind: str | None = None) -> tuple[str, ...]:
+    """The names of a cloud's classes: those that it records, or else its kind's. Empty if neither is known."""
+    crop = CROPS.get(str(kind or cloud.meta.get("kind")))
+    return tuple(cloud.meta.get("classes") or (crop.classes if crop else ()))
+
+
+def anatomy_with(names: Sequence[str]) -> Anatomy | None:
+    """The anatomy that has these classes, in any order."""
+    return next((anatomy for anatomy in ANATOMIES if set(anatomy.classes) == set(names)), None)
+
+
+def class_colours(labels: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """(N, 3) uint8 RGB of labels (N,). Classes that are no crop's are only told apart."""
+    colours = number_colours(labels + 1)
+    if anatomy := anatomy_with(names):
+        for label, name in enumerate(names):
+            colours[labels == label] = anatomy.colours[anatomy.classes.index(name)]
+    return colours
+
+
 def point_colours(cloud: Cloud, by: Colouring = "colour", kind: str | None = None) -> np.ndarray:
-    """(N, 3) uint8 RGB. Classes take the colours of `kind`, tomato or rice, which `cloud.meta` may name instead."""
+    """(N, 3) uint8 RGB. `kind` names the crop of a cloud that does not record its classes."""
     if by == "colour":
         return np.full((len(cloud), 3), UNKNOWN, np.uint8) if cloud.colour is None else _brighten(cloud.colour)
-    if by not in ("label", "instance") or (values := getattr(cloud, by)) is None:
+    if by not in ("label", "instance", "blade") or (values := getattr(cloud, by)) is None:
         raise InputError(f"the cloud has no {by} to colour it by")
-    if by == "instance":
-        return np.where(values[:, None] > 0, np.array(_DISTINCT)[(values - 1) % len(_DISTINCT)], UNKNOWN).astype("u1")
-    kind = kind or cloud.meta.get("kind") or ("tomato" if values.max(initial=0) > 1 else "rice")
-    palette = np.array([*CLASS_COLOURS.get(kind, ()), *_DISTINCT])
-    return np.where(values[:, None] >= 0, palette[values % len(palette)], UNKNOWN).astype(np.uint8)
+    return class_colours(values, class_names(cloud, kind)) if by == "label" else number_colours(values)
 
 
 def _brighten(colours: np.ndarray) -> np.ndarray:
@@ -117,9 +153,9 @@ def draw_cloud(
     elevation: float = 12.0,
     kind: str | None = None,
 ) -> np.ndarray:
-    """RGB (h, w, 3) of a cloud, coloured `by` its colour, its class (`label`) or its leaf (`instance`).
+    """RGB (h, w, 3) of a cloud, coloured `by` its colour, its class (`label`), leaf (`instance`) or `blade`.
 
-    `size` is (width, height). By default x runs to the right. Save it with `core.images.write_image`.
+    `size` is (width, height). By default x runs to the right. Save it with `core.formats.images.write_image`.
     """
     finite = np.isfinite(cloud.xyz).all(axis=1)
     xyz = cloud.xyz[finite]

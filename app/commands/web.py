@@ -6,14 +6,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from phytoscan.app.commands.capturing import signals_as_interrupt
+from phytoscan.app.commands.capturing import RIG_HELP, signals_as_interrupt
+from phytoscan.app.commands.options import (
+    Browser,
+    OptionalKind,
+    OptionalModel,
+    Port,
+    RigChanges,
+    Units,
+    Up,
+    output_option,
+    parse_changes,
+)
 
 commands = typer.Typer()
-
-Model = Annotated[str | None, Option(metavar="NAME|FILE", help="Default: the one that comes with --kind.")]
-Kind = Annotated[str | None, Option(help="The crop, as in run.")]
-Port = Annotated[int, Option(help="The port on 127.0.0.1. Default: any free one.", show_default=False)]
-Browser = Annotated[bool, Option(help="Open the page in a browser.")]
 
 
 def _serve(url: str, browser: bool) -> None:
@@ -32,37 +38,47 @@ def _serve(url: str, browser: bool) -> None:
 
 @commands.command()
 def view(
-    source: Annotated[Path, Argument(metavar="CLOUD|CAPTURE", help="A cloud in any format, or a capture folder.")],
-    output: Annotated[Path | None, Option("--output", "-o", help="Write the page to this file and end.")] = None,
-    units: Annotated[str, Option(metavar="m|cm|mm", help="The units of the cloud's file.")] = "mm",
-    up: Annotated[str, Option(metavar="x|y|z", help="The axis that points up in the cloud's file.")] = "z",
+    source: Annotated[
+        Path,
+        Argument(metavar="CLOUD|CAPTURE|RESULTS", help="A cloud, a capture, a folder of results or a plant in it."),
+    ],
+    output: Annotated[Path | None, output_option("Write the page to this file and end.")] = None,
+    units: Units = "mm",
+    up: Up = "z",
     port: Port = 0,
     browser: Browser = True,
 ) -> None:
-    """Show a cloud or a capture in the browser, with the cameras and each view's colours."""
-    from phytoscan.app.web.viewer import Viewer, view_page
-    from phytoscan.core.formats.files import write_text
+    """Show a cloud or a capture in the browser, or go through a batch's results and correct them."""
+    from phytoscan.app.web.viewer import open_viewer, view_page
 
-    page = view_page(source, units, up)
     if output:
-        write_text(output, page)
+        view_page(source, units, up, output)
         print(f"Open {output}")
     else:
-        with signals_as_interrupt(), Viewer(page, port) as viewer:
+        with signals_as_interrupt(), open_viewer(source, units, up, port) as viewer:
             _serve(viewer.url, browser)
 
 
 @commands.command()
 def station(
-    rig: Annotated[str, Option(metavar="booth-sim|turntable-sim|FILE.toml", help="The rig to drive.")],
-    output: Annotated[Path, Option("--output", "-o", help="Gets the folders captures and results.")],
-    model: Model = None,
-    kind: Kind = None,
+    rig: Annotated[str, Option(help=RIG_HELP)],
+    output: Annotated[Path, output_option("Gets the folders captures and results.")],
+    model: OptionalModel = None,
+    kind: OptionalKind = None,
+    plants: Annotated[
+        Path | None, Option("--list", help="The ids to expect, in any order. The page asks about any other.")
+    ] = None,
+    changes: RigChanges = None,
     port: Port = 0,
     browser: Browser = True,
 ) -> None:
-    """The operator's page: type a plant id, press Scan, see the result."""
+    """The operator's page: read a plant's barcode, see its result."""
+    from phytoscan.acquisition.opening import open_rig
     from phytoscan.app.web.station import open_station
 
-    with signals_as_interrupt(), open_station(rig, output, model=model, kind=kind, port=port) as site:
+    devices = open_rig(rig, **parse_changes(changes))
+    with (
+        signals_as_interrupt(),
+        open_station(devices, output, model=model, kind=kind, plants=plants, port=port) as site,
+    ):
         _serve(site.url, browser)

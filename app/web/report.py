@@ -1,105 +1,121 @@
-"""The pages of a batch: one for each plant, and one for them all."""
+"""The pages of a batch as files: one for each plant, and one for them all."""
 
+import json
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from phytoscan.app.batch.ledger import REPORT, STATUSES, THUMBNAIL, Result
+from phytoscan.app.batch.results import DRAWING, REPORT, STATUSES, THUMBNAIL, Result
 from phytoscan.app.pictures import draw_cloud
+from phytoscan.app.web import wording
+from phytoscan.app.web.drawing import Drawing, draw_organs
 from phytoscan.app.web.pages import render_page
-from phytoscan.app.web.scene import pack_scene, sample
-from phytoscan.core.camera import Camera
+from phytoscan.app.web.plant_page import PlantPage, status_html
+from phytoscan.app.web.scene import sample
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.formats.files import write_text
+from phytoscan.core.formats.files import read_text, write_json, write_text
 from phytoscan.core.formats.images import write_image
 from phytoscan.traits.rows import TraitRow
 
-REPORT_POINTS = 100_000
-CHARTED = ("height", "leaf_count", "total_leaf_area", "stem_diameter", "panicle_length", "panicle_width")
+# A page that is opened as a file can load a script, but no JSON. So the list of a batch's scans is a script.
+SCAN_LIST, SCAN_LIST_START = "report.js", "const phytoscanScans = "
+REPORT_POINTS, THUMBNAIL_POINTS, THUMBNAIL_SIZE = 100_000, 40_000, (240, 240)
+
+_STATUS = re.compile(r"<!--status-->.*?<!--/status-->", re.DOTALL)
 
 
-def summary_cameras(summary: dict[str, Any]) -> list[Camera]:
-    return [Camera.from_dict(camera) for camera in summary.get("cameras", ())]
+def result_page(
+    result: Result,
+    cloud: Cloud | None,
+    summary: Mapping[str, Any],
+    rows: Sequence[TraitRow],
+    tiles: Sequence[Mapping[str, str]],
+    drawing: Drawing | None,
+    most_points: int,
+) -> PlantPage:
+    """The page of one scan in a batch, with at most `most_points` of its cloud."""
+    shown = sample(replace(cloud, view_colours=None, visible=None), most_points) if cloud else None
+    facts = [*_when(result), *(f"{name} {value}" for name, value in result.factors.items())]
+    if result.points:
+        facts.append(f"{result.points:,} points")
+    return PlantPage(result.plant, facts, shown, summary, tiles, result, rows, drawing)
 
 
-def plant_page(title: str, rows: Sequence[TraitRow] = (), **values: Any) -> str:
-    """The page of one plant. Whatever is not given is left off it."""
-    ranks: dict[int, dict[str, TraitRow]] = {}
-    for row in rows:
-        if row.rank is not None:
-            ranks.setdefault(row.rank, {})[row.trait] = row
-    return render_page(
-        "plant.html",
-        **dict.fromkeys(("status", "facts", "notes", "scene", "tiles", "made_with"), ()) | values,
-        title=title,
-        whole=[row for row in rows if row.rank is None],
-        ranks=sorted(ranks.items()),
-        ranked_traits=list({row.trait: row.unit for row in rows if row.rank is not None}.items()),
-    )
+def _when(result: Result) -> list[str]:
+    day = "" if result.day is None else f"day {result.day:g}"
+    return [text for text in (wording.short_time(result.time), day) if text]
 
 
 def write_plant_report(
     folder: Path,
     result: Result,
     cloud: Cloud | None = None,
-    summary: dict[str, Any] | None = None,
+    summary: Mapping[str, Any] | None = None,
     rows: Sequence[TraitRow] = (),
-    tiles: Sequence[dict[str, str]] = (),
+    tiles: Sequence[Mapping[str, str]] = (),
+    organs: object = None,
 ) -> None:
-    """Write a plant's page, which holds all its pictures and data, and its thumbnail."""
-    scene, summary = None, summary or {}
-    if cloud is not None and len(cloud):
-        shown = sample(replace(cloud, view_colours=None, visible=None), REPORT_POINTS)
-        scene = pack_scene(shown, summary_cameras(summary), result.made_with["kind"])
-        write_image(folder / THUMBNAIL, draw_cloud(shown.select(slice(40_000)), size=(240, 240)))
-    page = plant_page(
-        result.plant,
-        rows,
-        status=result.status,
-        facts=[fact for fact in (result.time, result.points and f"{result.points:,} points") if fact],
-        notes=list(dict.fromkeys(filter(None, [result.message, *summary.get("notes", ())]))),
-        scene=scene,
-        tiles=tiles,
-        made_with={"capture": result.capture, **{k: v for k, v in result.made_with.items() if v is not None}},
-    )
-    write_text(folder / REPORT, page)
+    """Write a plant's page, which holds all its pictures and data, its thumbnail, and the lines of its `organs`."""
+    drawing = draw_organs(organs) if cloud else None
+    page = result_page(result, cloud, summary or {}, rows, tiles, drawing, REPORT_POINTS)
+    if page.shown and drawing:
+        write_image(folder / THUMBNAIL, draw_cloud(page.shown.select(slice(THUMBNAIL_POINTS)), size=THUMBNAIL_SIZE))
+        write_json(folder / DRAWING, {"drawing": drawing})
+    write_text(folder / REPORT, page.html(in_batch=True))
 
 
-def write_batch_report(output: Path, results: list[Result]) -> None:
-    """Write the batch's page from results in table order: doubtful plants first, then traits over time."""
+def restate_plant_report(folder: Path, result: Result) -> None:
+    """Bring only the status on a plant's page up to date, as when its result has become outdated."""
+    if not (folder / REPORT).exists():
+        return
+    page, status = read_text(folder / REPORT), status_html(result)
+    restated, found = _STATUS.subn(lambda _: status, page, count=1)
+    if not found:  # The first release's pages have only a badge in their heading.
+        restated = re.sub(r'(<span class="badge \w+">\w+</span>)?</h1>', lambda _: "</h1>" + status, page, count=1)
+    if restated != page:
+        write_text(folder / REPORT, restated)
+
+
+def is_scan_list(path: Path) -> bool:
+    """Whether `write_batch_report` wrote it."""
+    with path.open("rb") as file:
+        return file.read(len(SCAN_LIST_START)) == SCAN_LIST_START.encode()
+
+
+def write_batch_report(output: Path, results: list[Result], links: Sequence[tuple[str, str]] = ()) -> None:
+    """Write the batch's page from results in table order. `links` are more files to show, as (name, caption)."""
     counts = Counter(result.status for result in results)
-    series = [(plant, _charts(list(scans))) for plant, scans in groupby(results, lambda result: result.plant)]
+    units = {trait: row[1] for result in results for trait, row in result.headline.items()}
     page = render_page(
         "batch.html",
-        title=f"{len(results)} scan{'s' * (len(results) != 1)}",
+        title=f"{len(results)} scan" if len(results) == 1 else f"{len(results)} scans",
         counts=[(status, counts[status]) for status in STATUSES if counts[status]],
-        results=sorted(results, key=lambda result: STATUSES.index(result.status)),
-        series=[(plant, charts) for plant, charts in series if charts],
+        cards=[(result, _when(result)) for result in sorted(results, key=lambda result: STATUSES.index(result.status))],
+        units=units,
+        links=links,
+        wording=wording,
     )
+    write_text(output / SCAN_LIST, f"{SCAN_LIST_START}{json.dumps([_listed(result) for result in results])};\n")
     write_text(output / REPORT, page)
 
 
-def _charts(scans: list[Result]) -> list[dict[str, Any]]:
-    """For each trait that one plant has at several times, its points scaled to the unit square."""
-    charts = []
-    for trait in CHARTED:
-        timed = {datetime.fromisoformat(s.time).timestamp(): s for s in scans if trait in s.headline}
-        if len(timed) < 2:
-            continue
-        times, ordered = np.array(sorted(timed)), [timed[time] for time in sorted(timed)]
-        values, units, flags = zip(*(scan.headline[trait] for scan in ordered), strict=True)
-        top = max(values) or 1
-        points = [
-            {"x": x, "y": value / top, "flag": flag, "text": f"{scan.time}: {value:g} {flag}"}
-            for x, value, flag, scan in zip((times - times[0]) / np.ptp(times), values, flags, ordered, strict=True)
-        ]
-        axes = {"low": 0, "high": f"{top:.{0 if top >= 100 else 1}f}", "first": ordered[0].time[:10]}
-        title = f"{trait.replace('_', ' ')} ({units[0]})"
-        charts.append({"title": title, "points": points, "last": ordered[-1].time[:10], **axes})
-    return charts
+def _listed(result: Result) -> dict[str, Any]:
+    """What browse.js sorts and filters by."""
+    try:
+        when = datetime.fromisoformat(result.time).timestamp()
+    except (ValueError, OSError):
+        when = result.day
+    factors = map(str, result.factors.values())
+    words = [result.plant, result.message, *factors, *(remark.sentence for remark in wording.explain_result(result))]
+    return {
+        "key": result.key,
+        "plant": result.plant,
+        "status": result.status,
+        "words": " ".join(words).lower(),
+        "values": {"doubt": STATUSES.index(result.status), "time": when}
+        | {trait: row[0] for trait, row in result.headline.items()},
+    }

@@ -1,4 +1,4 @@
-"""A cloud and its cameras, packed for the viewer in a page."""
+"""A cloud, its labels and its cameras, packed for the viewer in a page."""
 
 import base64
 from collections.abc import Sequence
@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from phytoscan.app.pictures import Colouring, point_colours
+from phytoscan.app.pictures import anatomy_with, class_colours, class_names, number_colours, point_colours
 from phytoscan.core.camera import Camera
-from phytoscan.core.cloud import CLASSES, Cloud
+from phytoscan.core.cloud import UNLABELLED, Cloud
+from phytoscan.core.spatial.sampling import spacing
 
+MAX_POINTS = 1_000_000
 STEPS = 32_000  # Positions travel as int16, in steps of the cloud's radius over this.
 MAX_LEGEND = 30
+FRUSTUM_SHARE = 0.15  # How far a camera's outline reaches towards the plant.
+# The files keep the class names of the TomatoWUR data set, which say little to a reader.
+PLAIN_CLASS_NAMES = {"other": "leaf blades", "stemwork": "stem and stalks"}
 
 
 def _packed(array: np.ndarray) -> str:
@@ -19,42 +24,39 @@ def _packed(array: np.ndarray) -> str:
 
 
 def sample(cloud: Cloud, count: int) -> Cloud:
-    """At most `count` of the cloud's points, in a random but repeatable order."""
+    """At most `count` of the cloud's points in a random order, which is the same for every cloud of its length."""
     return cloud.select(np.random.default_rng(0).choice(len(cloud), min(count, len(cloud)), replace=False))
 
 
-def pack_scene(cloud: Cloud, cameras: Sequence[Camera] = (), kind: str | None = None) -> dict[str, Any] | None:
-    """What viewer.js draws, for a cloud already cut down by `sample`. None for an empty one."""
+def pack_scene(cloud: Cloud, cameras: Sequence[Camera] = ()) -> dict[str, Any] | None:
+    """The points, colours and cameras that viewer.js draws, of a cloud cut down by `sample`. None if it is empty."""
     if not len(cloud):
         return None
-    middle = (cloud.xyz.min(axis=0) + cloud.xyz.max(axis=0)) / 2
+    middle = (cloud.xyz.min(axis=0).astype(float) + cloud.xyz.max(axis=0)) / 2
     step = max(float(np.linalg.norm(cloud.xyz - middle, axis=1).max()), 1e-6) / STEPS
-    xyz = np.rint((cloud.xyz - middle) / step).astype("<i2")
-    outlines = [((_outline(camera, middle) - middle) / step).round() for camera in cameras]
-    layers = [{"name": "colour", "values": _packed(point_colours(cloud)), "legend": []}]
-    layers += _class_layers(cloud, kind)
-    if cloud.view_colours is not None:
-        for view in range(cloud.views):
-            layer: dict[str, Any] = {
-                "name": f"view {view}",
-                "values": _packed(cloud.view_colours[:, view]),
-                "legend": [],
-            }
-            if cloud.visible is not None:
-                layer["seen"] = _packed(np.packbits(cloud.visible[:, view]))
-            if len(cameras) == cloud.views:
-                layer |= {"name": f"view {cameras[view].name}", "camera": outlines[view][0].tolist()}
-            layers.append(layer)
     return {
-        "xyz": _packed(xyz),
+        "xyz": _packed(np.rint((cloud.xyz - middle) / step).astype("<i2")),
+        "middle": middle.tolist(),
+        "step": step,
         "normals": None if cloud.normals is None else _packed(_small_normals(cloud.normals)),
-        "layers": layers,
-        "cameras": [{"name": c.name, "outline": o.tolist()} for c, o in zip(cameras, outlines, strict=True)],
-        "radius": STEPS,
-        "rig_radius": 1.05 * max([STEPS, *(float(np.linalg.norm(outline[0])) for outline in outlines)]),
-        "spacing": _spacing(xyz),
-        "millimetres": step,
+        "spacing": spacing(cloud.xyz),
+        "layers": [{"name": "colour", "rgb": _packed(point_colours(cloud))}, *_view_layers(cloud, cameras)],
+        "cameras": [{"name": camera.name, "outline": _outline(camera, middle).round(1).tolist()} for camera in cameras],
     }
+
+
+def _view_layers(cloud: Cloud, cameras: Sequence[Camera]) -> list[dict[str, Any]]:
+    if cloud.view_colours is None:
+        return []
+    layers = []
+    for view in range(cloud.views):
+        layer: dict[str, Any] = {"name": f"view {view}", "rgb": _packed(cloud.view_colours[:, view])}
+        if cloud.visible is not None:
+            layer["seen"] = _packed(np.packbits(cloud.visible[:, view]))
+        if len(cameras) == cloud.views:
+            layer |= {"name": f"view {cameras[view].name}", "camera": cameras[view].centre.tolist()}
+        layers.append(layer)
+    return layers
 
 
 def _small_normals(normals: np.ndarray) -> np.ndarray:
@@ -64,30 +66,30 @@ def _small_normals(normals: np.ndarray) -> np.ndarray:
 def _outline(camera: Camera, middle: np.ndarray) -> np.ndarray:
     """(5, 3): the camera's centre, and its image's corners a little way towards the plant."""
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * camera.size
-    reach = 0.15 * np.linalg.norm(camera.centre - middle)
+    reach = FRUSTUM_SHARE * np.linalg.norm(camera.centre - middle)
     return np.vstack([camera.centre, camera.centre + reach * camera.rays(corners)])
 
 
-def _spacing(xyz: np.ndarray) -> float:
-    """The distance between neighbours, from the area of the coarse cells that the points occupy."""
-    cell = 8 * STEPS / np.sqrt(len(xyz))
-    cells = np.floor(xyz / cell + 2**15).astype(np.int64)
-    return float(1.2 * cell * np.sqrt(len(np.unique(cells @ [2**32, 2**16, 1])) / len(xyz)))
+def plain_class_names(cloud: Cloud, kind: str | None) -> dict[int, str]:
+    """What a page calls each label."""
+    names = class_names(cloud, kind)
+    plain = PLAIN_CLASS_NAMES if anatomy_with(names) else {}
+    return {label: plain.get(name, name) for label, name in enumerate(names)} | {UNLABELLED: "unlabelled"}
 
 
-def _class_layers(cloud: Cloud, kind: str | None) -> list[dict[str, Any]]:
-    classes = cloud.meta.get("classes") or CLASSES.get(kind or "", ())
-    titles: dict[Colouring, str] = {"label": "class", "instance": "leaf"}
+def pack_labels(cloud: Cloud, kind: str | None = None) -> list[dict[str, Any]]:
+    """The colourings by class, leaf and blade that a cloud has. Each point holds an index into its layer's `ids`."""
     layers = []
-    for by, title in titles.items():
-        if (values := getattr(cloud, by)) is None:
+    for title, values in (("class", cloud.label), ("leaf", cloud.instance), ("blade", cloud.blade)):
+        if values is None or (title != "class" and not (values > 0).any()):
             continue
-        ids, first, index = np.unique(values, return_index=True, return_inverse=True)
-        palette = point_colours(cloud.select(first), by, kind).tolist()
-        names = dict(enumerate(classes)) if by == "label" else {0: "no leaf"}
-        legend = [
-            [({-1: "unlabelled"} | names).get(i, f"{title} {i}"), rgb] for i, rgb in zip(ids, palette, strict=True)
-        ]
-        values = _packed((index % 256).astype(np.uint8))
-        layers.append({"name": title, "values": values, "palette": palette[:256], "legend": legend[:MAX_LEGEND]})
+        ids, index = np.unique(values, return_inverse=True)
+        if title == "class":
+            palette, names = class_colours(ids, class_names(cloud, kind)), plain_class_names(cloud, kind)
+            legend = [(names.get(i, f"class {i}"), rgb) for i, rgb in zip(ids, palette.tolist(), strict=True)]
+        else:
+            palette, legend = number_colours(ids), [(f"no {title}", number_colours(0).tolist())]
+        index = index.astype("u1" if len(ids) <= 256 else "<u4")
+        layer = {"name": title, "ids": ids.tolist(), "palette": palette.tolist(), "legend": legend[:MAX_LEGEND]}
+        layers.append(layer | {"index": _packed(index), "wide": index.itemsize > 1})
     return layers

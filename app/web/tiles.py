@@ -1,5 +1,6 @@
 """Small pictures of a capture's views, with the silhouettes that were used drawn on them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import cv2
@@ -7,10 +8,11 @@ import numpy as np
 
 from phytoscan.app.web.pages import image_uri
 from phytoscan.core.capture import Capture, Frame
+from phytoscan.core.formats.files import natural_key
 from phytoscan.core.formats.images import as_rgb8
 from phytoscan.core.threads import parallel_map
 
-TILE_PIXELS = 480
+TILE_PIXELS = 640
 OUTLINE = (255, 40, 160)
 
 
@@ -33,7 +35,7 @@ def outlined(image: np.ndarray | None, mask: np.ndarray) -> np.ndarray:
 
 
 class Tiles:
-    """Collects a booth's views as `reconstruct` shows them to `add`. A turntable's are read from the capture."""
+    """Collects the views that carving shows to `add`. Those of structured light are read from the capture."""
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
@@ -43,15 +45,25 @@ class Tiles:
         self.pictures[camera] = image_uri(outlined(image, mask))
 
     def finish(self, summary: dict[str, Any]) -> list[dict[str, str]]:
-        """A `picture` and a `caption` for each view."""
-        if self.capture.rig == "turntable":
-            return parallel_map(self._stop_tile, self.capture.select("colour"))
-        names = [camera.name for camera in self.capture.calibration.cameras if camera.name in self.pictures]
-        return [{"picture": self.pictures[name], "caption": _caption(name, summary)} for name in names]
+        """A `picture`, a `caption` and the name of its `camera` in the summary, for each view."""
+        names = [camera["name"] for camera in summary.get("cameras", ())]
+        if self.capture.rig_kind.method == "structured_light":
+            frames = [frame for frame in self.capture.select("colour") if frame.stop < len(names)]
+            return parallel_map(lambda frame: self._stop_tile(frame, names[frame.stop]), frames)
+        return [
+            {"picture": self.pictures[name], "caption": _caption(name, summary), "camera": name}
+            for name in sorted(self.pictures, key=natural_key)
+        ]
 
-    def _stop_tile(self, frame: Frame) -> dict[str, str]:
+    def _stop_tile(self, frame: Frame, camera: str) -> dict[str, str]:
         angle = f", {self.capture.angles[frame.stop]:g}°" if frame.stop < len(self.capture.angles) else ""
-        return {"picture": image_uri(as_rgb8(shrink(self.capture.load(frame)))), "caption": f"stop {frame.stop}{angle}"}
+        picture = image_uri(as_rgb8(shrink(self.capture.load(frame))))
+        return {"picture": picture, "caption": f"stop {frame.stop}{angle}", "camera": camera}
+
+
+def tile_camera(tile: Mapping[str, str]) -> str:
+    """The name of a tile's camera. Results of the first release have it only in the caption."""
+    return tile.get("camera", tile["caption"].partition(":")[0])
 
 
 def _caption(name: str, summary: dict[str, Any]) -> str:

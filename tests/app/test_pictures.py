@@ -1,8 +1,18 @@
 import numpy as np
 import pytest
 
-from phytoscan.app.pictures import CLASS_COLOURS, PAPER, Viewpoint, draw_cloud, draw_points, side_by_side
+from phytoscan.app.pictures import (
+    PAPER,
+    UNKNOWN,
+    Viewpoint,
+    draw_cloud,
+    draw_points,
+    number_colours,
+    point_colours,
+    side_by_side,
+)
 from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import PANICLE, SHOOT
 from phytoscan.core.errors import InputError
 
 
@@ -18,8 +28,8 @@ def test_x_runs_right_z_runs_up_and_the_nearer_point_shows():
 
 def test_a_sparse_surface_is_drawn_closed_in_its_class_colour():
     xyz = np.insert(np.indices((40, 40)).reshape(2, -1).T, 1, 0, axis=1)
-    image = draw_cloud(Cloud(xyz, label=np.full(len(xyz), 2)), "label", (150, 150), elevation=0)
-    assert np.abs(image[50:100, 50:100] / np.array(CLASS_COLOURS["tomato"][2]) - 1).max() < 0.15
+    image = draw_cloud(Cloud(xyz, label=np.full(len(xyz), 2)), "label", (150, 150), elevation=0, kind="maize")
+    assert np.abs(image[50:100, 50:100] / np.array(SHOOT.colours[2]) - 1).max() < 0.15
 
 
 @pytest.mark.parametrize("xyz", [np.zeros((0, 3)), np.ones((1, 3)), np.array([[np.nan, 0, 0], [1, 2, 3]])])
@@ -35,3 +45,17 @@ def test_missing_labels_are_named():
 
 def test_panels_share_the_first_height():
     assert side_by_side([np.zeros((40, 30, 3), np.uint8), np.zeros((80, 20, 3), np.uint8)]).shape == (40, 40, 3)
+
+
+def test_classes_are_coloured_by_name_and_no_crop_is_guessed():
+    xyz, label = np.zeros((3, 3)), [0, 1, -1]
+    swapped = point_colours(Cloud(xyz, label=label, meta={"classes": ["stem", "panicle"]}), "label")
+    assert list(map(tuple, swapped)) == [PANICLE.colours[1], PANICLE.colours[0], UNKNOWN]
+    unknown = set(map(tuple, point_colours(Cloud(xyz, label=label), "label")))
+    assert len(unknown) == 3 and not unknown & {*PANICLE.colours, *SHOOT.colours}
+
+
+def test_thirty_leaves_all_look_different():
+    colours = number_colours(np.arange(31)).astype(float)
+    apart = np.linalg.norm(colours[:, None] - colours, axis=2) + 1000 * np.eye(31)
+    assert apart.min() > 30
