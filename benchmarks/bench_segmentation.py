@@ -2,6 +2,7 @@
 
 The step has one cloud of 50,000 points, or the paper's five with `--full`, when the textbook needs 8 GB. Each side
 runs in a process of its own. Our step includes drawing and augmenting its batch; the textbook is handed its own.
+`--neighbours` instead compares our nearest-neighbour search with SciPy's, in the papers' networks.
 """
 
 import argparse
@@ -12,13 +13,16 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.timing import best_of, print_table
 from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
+from phytoscan.core.threads import thread_count
 
 EVERY_AUGMENTATION = {
     "resample": True,
@@ -80,6 +84,34 @@ def ours(folder, clouds, precision):
     return figures | {"whole": best_of(lambda: segment_cloud(plants[0], model), 1, False), "points": len(plants[0])}
 
 
+def compare_neighbours():
+    import torch
+
+    from phytoscan.app.synthetic.scans import scan_plant
+    from phytoscan.core.spatial.sampling import search_tree
+    from phytoscan.segmentation.datasets.sampling import centre, down_sample
+    from phytoscan.segmentation.networks.base import build_network
+    from phytoscan.segmentation.networks.papers import neighbours, panicle3d
+
+    def with_scipy(xyz, queries, k):
+        distances, index = search_tree(xyz).query(queries, k, workers=thread_count())
+        return index, np.square(distances, dtype=np.float32)
+
+    cloud, rng, rows = centre(scan_plant("tomato", 7, 5, scale=0.5).cloud)[0], np.random.default_rng(0), []
+    for name, clouds in (("pointnet2", 5), ("panicle3d", 8)):
+        network = build_network(name, 4, {}).eval()
+        picked = [down_sample(cloud.xyz, network.sample_size(), "random", rng) for _ in range(clouds)]
+        samples = [network.features(network.prepare(cloud.select(index))) for index in picked]
+        jobs = {"make a batch": partial(network.inputs, samples), "label a cloud": partial(network.predict, cloud)}
+        for title, job in jobs.items():
+            with torch.inference_mode():
+                own = best_of(job, 2)
+                with patch.object(neighbours, "nearest", with_scipy), patch.object(panicle3d, "nearest", with_scipy):
+                    theirs = best_of(job, 2)
+            rows.append([f"{name}: {title}", own, theirs, theirs / own])
+    print_table(f"Nearest neighbours, simulated tomato of {len(cloud):,} points", ["", "s", "SciPy, s", "ratio"], rows)
+
+
 def write_plants(folder):
     from phytoscan.app.synthetic.scans import scan_plant
     from phytoscan.segmentation.datasets.sampling import centre, down_sample
@@ -98,8 +130,12 @@ def write_plants(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="five clouds a step, as in the paper")
+    parser.add_argument("--neighbours", action="store_true", help="our nearest neighbours against SciPy's")
     parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.neighbours:
+        compare_neighbours()
+        return
     clouds = 5 if options.full else 1
     if options.side:
         side, folder = options.side

@@ -78,9 +78,10 @@ def preview(
 
     keys = {"classes": classes, "labels": mapping, "roles": roles, "files": files, "units": units, "up": up}
     recipe = choose_recipe(model or "pointnet2", parse_changes(assignments))[0]
+    source = describe_dataset(dataset, keys)
     check_outputs(output, inputs=recipe_files(model))
     settings = recipe.augment if model or assignments else None
-    preview_augmentations(describe_dataset(dataset, keys), output, settings, plant, by, seed)
+    preview_augmentations(source, output, settings, plant, by, seed)
     print(output)
 
 

@@ -51,7 +51,7 @@ def load_model(model: PathLike | Model) -> Model:
         raise InputError(f"{path}: a model file may hold at most {MAX_MODEL_BYTES / 1e9:g} GB")
     loaded = Model.from_bytes(path.read_bytes(), path)
     if loaded.architecture not in PREDICTORS:
-        import_torch()
+        import_torch()  # Now, so that a batch stops with the install line before its first plant.
     return loaded
 
 
@@ -109,11 +109,11 @@ def segment(
 
 def _label(cloud: Cloud, model: Model | None, leaves: bool, standard: bool) -> Cloud:
     # What an earlier model said of the cloud must not outlive its labels.
-    meta = {key: value for key, value in cloud.meta.items() if key not in ("roles", "form")}
-    cloud = replace(cloud, label=None, instance=None, blade=None, meta=meta)
+    cloud = replace(cloud, meta={key: value for key, value in cloud.meta.items() if key != "roles"})
     labelled = segment_cloud(cloud, model or _load_once(SHOOT.model))
     if model is None and labelled.meta.get("form") == "panicle":
-        labelled = segment_cloud(replace(cloud, meta=meta | {"form": "panicle"}), _load_once(PANICLE.model))
+        labelled = segment_cloud(cloud, _load_once(PANICLE.model))
+        labelled = replace(labelled, meta=labelled.meta | {"form": "panicle"})
     roles = model_roles(model) if model else {}
     if roles:
         labelled = replace(labelled, meta=labelled.meta | {"roles": roles})

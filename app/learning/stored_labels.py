@@ -82,9 +82,10 @@ def _class_numbers(classes: tuple[str, ...], roles: Mapping[str, str]) -> dict[s
 def as_dataset_labels(cloud: Cloud, settings: DatasetFile, classes: tuple[str, ...]) -> Cloud:
     """The cloud with labels that index `classes`, and with such blade and leaf numbers as can be learnt from."""
     stored, blade, instance = np.asarray(cloud.label), cloud.blade, cloud.instance
+    scalars = {name: values for name, values in cloud.scalars.items() if name == "main_stem"}
     if cloud.confidence is not None:
         # Numbers that `segment` gave and nobody corrected are a model's guess. Scoring against them would flatter it.
-        edited = edited_labels(cloud)
+        edited, scalars = edited_labels(cloud), {}
         blade, instance = blade if "blade" in edited else None, instance if "instance" in edited else None
     label, numbers_blades = _mapped(stored, settings.labels or _by_name(cloud, classes), classes, settings.roles)
     if label.max() < 0:
@@ -98,7 +99,7 @@ def as_dataset_labels(cloud: Cloud, settings: DatasetFile, classes: tuple[str, .
         blade = np.where(unknown, UNLABELLED, np.where(on_leaf, blade, 0))
     meta = {key: value for key, value in cloud.meta.items() if key != "roles"} | {"classes": list(classes)}
     blade, instance = _known_numbers(blade, label), _known_numbers(instance, label)
-    return replace(cloud, label=label, blade=blade, instance=instance, confidence=None, scalars={}, meta=meta)
+    return replace(cloud, label=label, blade=blade, instance=instance, confidence=None, scalars=scalars, meta=meta)
 
 
 def _known_numbers(numbers: np.ndarray | None, label: np.ndarray) -> np.ndarray | None:

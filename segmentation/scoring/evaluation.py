@@ -135,7 +135,7 @@ def score_model(
         rows = np.random.default_rng(3).choice(total, points, False) if points and points < total else slice(None)
         cloud = example.cloud.select(rows)
         with naming(example.name):
-            labelled = segment_cloud(replace(cloud, label=None, instance=None, blade=None), model)
+            labelled = segment_cloud(cloud, model)
             truth = relabelled(example.label[rows], from_dataset)
         predicted = relabelled(np.asarray(labelled.label), from_model)
         by_rank = {}

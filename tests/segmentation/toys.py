@@ -1,4 +1,4 @@
-"""Small labelled plants whose leaves are known exactly."""
+"""Small labelled plants whose leaves are known exactly. Colours and normals are noise: only shape tells a class."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from phytoscan.core.geometry import unit
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.training.recipes import preset
 
-COLOURS = np.array([[60, 40, 20], [20, 20, 20], [70, 90, 30], [20, 70, 30]])
+GREEN = np.array([60, 90, 30])
 
 
 def toy_plant(seed, leaves=4, points=100, views=15):
@@ -17,17 +17,18 @@ def toy_plant(seed, leaves=4, points=100, views=15):
     top, along = 40.0 * (leaves + 1) + rng.uniform(0, 20), np.linspace(0, 1, points)[:, None]
     pieces = [
         (rng.uniform(-30, 30, (points, 3)) * [1, 1, 0], 0, 0),
-        ([-12, 0, 0] + along * [0, 0, top], 1, 0),
+        ([-28, 0, 0] + along * [0, 0, top], 1, 0),
         (along * [0, 0, top], 2, 0),
     ]
     start = rng.uniform(0, 360)
     for rank in range(1, leaves + 1):
         angle = np.radians(start + 137.5 * rank)
         base, reach = np.array([0, 0, 40.0 * rank]), rng.uniform(50, 70) * np.array([np.cos(angle), np.sin(angle), 0.3])
-        pieces += [(base + along * reach, 2, rank), (base + reach + rng.normal(0, [8, 8, 1], (points, 3)), 3, rank)]
+        blade = base + 1.25 * reach + rng.normal(0, [8, 8, 1], (points, 3))
+        pieces += [(base + along * reach, 2, rank), (blade, 3, rank)]
     xyz = np.concatenate([piece[0] for piece in pieces]) + rng.normal(0, 0.2, (len(pieces) * points, 3))
     label, instance = (np.repeat([piece[column] for piece in pieces], points) for column in (1, 2))
-    colours = COLOURS[label][:, None] + rng.integers(0, 10, (len(xyz), views, 3))
+    colours = GREEN + rng.integers(0, 10, (len(xyz), views, 3))
     return Cloud(
         xyz + np.array([200, 200, 30]),
         unit(rng.normal(size=xyz.shape)),
@@ -39,6 +40,19 @@ def toy_plant(seed, leaves=4, points=100, views=15):
         scalars={"id": 100_000.0 * seed + np.arange(len(xyz))},
         meta={"plant": f"toy{seed}", "cultivar": "AB"[seed % 2]},
     )
+
+
+def rods_and_plates(seed, count=4, points=64):
+    """Rods (class 0) and round plates (class 1), each anywhere and facing any way. One point alone tells nothing."""
+    rng = np.random.default_rng(seed)
+    corners = rng.permutation(np.indices((2, 2, 2)).reshape(3, -1).T)[:count]
+    pieces = []
+    for number, corner in enumerate(corners):
+        axes = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+        radius, angle = 25 * np.sqrt(rng.random(points)), rng.uniform(0, 2 * np.pi, points)
+        flat = np.column_stack([radius * np.cos(angle), radius * np.sin(angle) * (number % 2)])
+        pieces.append(70 * corner + rng.uniform(-10, 10, 3) + flat @ axes[:2] + rng.normal(0, 0.2, (points, 3)))
+    return Cloud(np.concatenate(pieces), label=np.repeat(np.arange(count) % 2, points))
 
 
 def toy_dataset(count=4, **shape):

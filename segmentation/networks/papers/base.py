@@ -31,6 +31,7 @@ class SampledOptions(Settings):
     normals: bool = False  # Estimated where a cloud has none.
     colours: Annotated[int, Field(ge=0, le=256)] = 0  # RGB triples a point: 1 for the display colour, or the views.
     output: Literal["softmax", "sigmoid"] = "softmax"
+    threshold: Annotated[float, Field(ge=0, lt=1)] = 0  # A point gets a class only if its probability is above this.
 
 
 def canonical_order(cloud: Cloud) -> np.ndarray:
@@ -110,17 +111,22 @@ class SampledNetwork(Architecture):
         return each @ share / share.sum()
 
     def probabilities(self, logits: torch.Tensor) -> np.ndarray:
+        """(M, C). They add up to 1, except for sigmoids that are to be held against a threshold."""
+        if self.options.output == "sigmoid" and self.options.threshold:
+            return logits.sigmoid().cpu().numpy()
         logs = logits if self.options.output == "softmax" else functional.logsigmoid(logits)
         # Softmax is much quicker along a long axis than along a short last one.
         return logs.T.contiguous().softmax(dim=0).T.cpu().numpy()
 
     def predict(self, cloud: Cloud) -> np.ndarray:
+        """(N, C) probabilities. Those of a point where none passes the threshold are all 0, and it gets no label."""
         order = canonical_order(cloud)
         used = replace(
             cloud, visible=None, scalars={}, view_colours=cloud.view_colours if self.options.colours > 1 else None
         )
         out = np.empty((len(cloud), self.classes), np.float32)
         out[order] = self.predict_prepared(self.prepare(centre(used.select(order))[0]))
+        out[out.max(axis=1) <= self.options.threshold] = 0
         return out
 
     def predict_prepared(self, cloud: Cloud) -> np.ndarray:

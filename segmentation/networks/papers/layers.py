@@ -88,7 +88,8 @@ class _DropHalf(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.threshold_backward(gradient, *context.saved_tensors, 0)
+        (rows,) = context.saved_tensors
+        return rows.sign().mul_(gradient)
 
 
 class Head(nn.Module):

@@ -1,6 +1,8 @@
 """Exact farthest-point sampling, ball queries and nearest neighbours. Of equally distant points the first wins.
 
 Points are sorted along a space-filling curve and cut into buckets, so that most buckets are dismissed by their box.
+SciPy has nothing for the first two, and with its k-d tree for the third Panicle-3D takes 1.6 times as long to label a
+cloud. `benchmarks.bench_segmentation --neighbours` compares them.
 """
 
 from typing import NamedTuple
@@ -11,6 +13,8 @@ from phytoscan.core.jit import kernel
 from phytoscan.core.threads import parallel_ranges
 
 _LAST = 2**31 - 1
+_RUN = 256  # Points whose distances a ball query works out in one vectorised loop.
+_COINCIDENT = 1e-8  # Added to squared distances, so that a point on top of another gets a finite weight.
 
 
 class _Buckets(NamedTuple):
@@ -26,6 +30,7 @@ def _as_points(xyz: np.ndarray) -> np.ndarray:
 
 @kernel
 def _curve_codes(xyz: np.ndarray) -> np.ndarray:
+    """(N,) each point's Morton code, from ten bits an axis, above its row number."""
     lowest, highest = xyz[0].copy(), xyz[0].copy()
     for point in range(len(xyz)):
         for axis in range(3):
@@ -96,6 +101,7 @@ def farthest_points(xyz: np.ndarray, count: int, first: int = 0) -> np.ndarray:
     Once every distinct point is taken, the rest of the indices are 0.
     """
     xyz, chosen = _as_points(xyz), np.empty(count, np.int64)
+    # Every step looks at every bucket's box, so a large cloud is quicker with larger buckets.
     _farthest(xyz, _buckets(xyz, 64 if len(xyz) < 8192 else 256), int(first), chosen)
     return chosen
 
@@ -153,12 +159,12 @@ def nearest(xyz: np.ndarray, queries: np.ndarray, k: int) -> tuple[np.ndarray, n
 
 @kernel
 def _scan_ball(points: np.ndarray, centre: np.ndarray, radius: float, found: np.ndarray, squared: np.ndarray) -> int:
-    """Put the first points (3, N) in a ball into `found` and `squared`, which have room for 256 too many."""
-    wanted, count = len(found) - 256, 0
-    limit, distance = np.float32(radius * radius), np.empty(256, np.float32)
+    """Put the first points (3, N) in a ball into `found` and `squared`, which have room for `_RUN` too many."""
+    wanted, count = len(found) - _RUN, 0
+    limit, distance = np.float32(radius * radius), np.empty(_RUN, np.float32)
     x, y, z = centre[0], centre[1], centre[2]
-    for start in range(0, points.shape[1], 256):
-        xs, ys, zs = points[0, start : start + 256], points[1, start : start + 256], points[2, start : start + 256]
+    for start in range(0, points.shape[1], _RUN):
+        xs, ys, zs = points[0, start : start + _RUN], points[1, start : start + _RUN], points[2, start : start + _RUN]
         for at in range(len(xs)):
             dx, dy, dz = xs[at] - x, ys[at] - y, zs[at] - z
             distance[at] = dx * dx + dy * dy + dz * dz
@@ -172,7 +178,7 @@ def _scan_ball(points: np.ndarray, centre: np.ndarray, radius: float, found: np.
 
 @kernel
 def _balls(start: int, stop: int, points: np.ndarray, centres: np.ndarray, radius: float, out: np.ndarray) -> None:
-    found, squared = np.zeros(out.shape[1] + 256, np.int64), np.empty(out.shape[1] + 256, np.float32)
+    found, squared = np.zeros(out.shape[1] + _RUN, np.int64), np.empty(out.shape[1] + _RUN, np.float32)
     for centre in range(start, stop):
         count = _scan_ball(points, centres[centre], radius, found, squared)
         for slot in range(out.shape[1]):
@@ -191,7 +197,7 @@ def ball_query(xyz: np.ndarray, centres: np.ndarray, radius: float, k: int) -> n
 
 @kernel
 def _density(xyz: np.ndarray, points: np.ndarray, radius: float, variance: float, most: int) -> np.ndarray:
-    found, squared = np.empty(most + 256, np.int64), np.empty(most + 256, np.float32)
+    found, squared = np.empty(most + _RUN, np.int64), np.empty(most + _RUN, np.float32)
     out, factor = np.empty(len(xyz), np.float32), np.float32(-0.5 / variance)
     for point in range(len(xyz)):
         count, total = _scan_ball(points, xyz[point], radius, found, squared), np.float32(0)
@@ -209,5 +215,5 @@ def ball_density(xyz: np.ndarray, radius: float, variance: float, most: int = 12
 def interpolation(coarse: np.ndarray, fine: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Indices and inverse-square-distance weights (F, 3) that carry values from points (N, 3) to points (F, 3)."""
     index, squared = nearest(coarse, fine, 3)
-    weights = 1 / (squared + np.float32(1e-8))
+    weights = 1 / (squared + np.float32(_COINCIDENT))
     return index, weights / (weights[:, :1] + weights[:, 1:2] + weights[:, 2:])

@@ -10,6 +10,8 @@ from torch.nn import functional
 from phytoscan.segmentation.networks.papers.base import SampledNetwork, SampledOptions
 from phytoscan.segmentation.networks.papers.layers import Dense, dense_layers, stack_rows
 
+_SKEW_WEIGHT = 0.001  # Of the penalty on the feature matrix, as in Qi et al. 2017.
+
 
 class Alignment(nn.Module):
     """The T-Net: a matrix for each cloud, which starts as the identity and turns its first `size` channels."""
@@ -60,4 +62,4 @@ class PointNet(SampledNetwork):
 
     def loss(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """In training, with the penalty that keeps the feature matrix near a rotation."""
-        return super().loss(logits, labels, weights) + (0.001 * self._skew if self.training else 0)
+        return super().loss(logits, labels, weights) + (_SKEW_WEIGHT * self._skew if self.training else 0)

@@ -13,7 +13,7 @@ from phytoscan.core.cloud import Cloud
 from phytoscan.core.threads import parallel_map
 from phytoscan.segmentation.datasets.sampling import down_sample
 from phytoscan.segmentation.networks.papers.base import Points, SampledNetwork, SampledOptions
-from phytoscan.segmentation.networks.papers.fused_layers import lean_logits
+from phytoscan.segmentation.networks.papers.fused_layers import fused_logits
 from phytoscan.segmentation.networks.papers.layers import Dense, Head, Spread, dense_layers, gather, stack_rows
 from phytoscan.segmentation.networks.papers.neighbours import ball_query, farthest_points, interpolation
 
@@ -122,7 +122,7 @@ class PointNet2(SampledNetwork):
         context = self._context(inputs.features, inputs.groups, inputs.spreads[1])
         if self.head.training and context.is_cpu and context.dtype == torch.float32:
             product = self.up1.product(inputs.features, context, inputs.spreads[0])
-            return lean_logits(product, [self.up1.first, *self.up1.rest], self.head)
+            return fused_logits(product, [self.up1.first, *self.up1.rest], self.head)
         return self.head(self.up1(inputs.features, context, inputs.spreads[0]))
 
     def predict_prepared(self, cloud: Cloud) -> np.ndarray:

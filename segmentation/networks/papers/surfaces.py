@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from phytoscan.core.spatial.sampling import search_tree
 from phytoscan.core.threads import parallel_ranges
 
-_GRAIN = 50_000
+_GRAIN = 50_000  # Points whose neighbourhoods are held at once.
+_FILTER_NEIGHBOURS = 24  # On a surface these reach nearly three point spacings, where a fitting Gaussian has died out.
+_PLANE_NEIGHBOURS = 16  # Enough to even out a voxel's steps, and few enough to follow a stem.
 
 
 def _by_neighbourhood(xyz: np.ndarray, k: int, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """(N, 3): `function` of the offsets (n, k, 3) from each point to its nearest points, a piece at a time."""
-    from scipy.spatial import cKDTree
-
-    tree, out = cKDTree(xyz, balanced_tree=False), np.empty(xyz.shape, np.float32)
+    tree, out = search_tree(xyz), np.empty(xyz.shape, np.float32)
 
     def work(start: int, stop: int) -> None:
         for first in range(start, stop, _GRAIN):
@@ -26,17 +27,17 @@ def _by_neighbourhood(xyz: np.ndarray, k: int, function: Callable[[np.ndarray], 
 
 
 def gaussian_filter(xyz: np.ndarray, sigma: float) -> np.ndarray:
-    """Points (N, 3), each moved to the Gaussian-weighted mean of its 24 nearest. `sigma` is in mm."""
+    """Points (N, 3), each moved to the Gaussian-weighted mean of its nearest. `sigma` is in mm."""
 
     def shift(offsets: np.ndarray) -> np.ndarray:
         weights = np.exp(-(offsets**2).sum(axis=2, keepdims=True) / (2 * sigma**2))
         return (weights * offsets).sum(axis=1) / weights.sum(axis=1)
 
-    return xyz + _by_neighbourhood(xyz, 24, shift)
+    return xyz + _by_neighbourhood(xyz, _FILTER_NEIGHBOURS, shift)
 
 
 def estimate_normals(xyz: np.ndarray) -> np.ndarray:
-    """(N, 3) unit normals of the planes through each point's 16 nearest, towards the side that the surface bulges."""
+    """(N, 3) unit normals of the planes through each point's nearest, towards the side that the surface bulges."""
 
     def normal(offsets: np.ndarray) -> np.ndarray:
         middle = offsets.mean(axis=1)
@@ -44,4 +45,4 @@ def estimate_normals(xyz: np.ndarray) -> np.ndarray:
         least = np.linalg.eigh(centred.transpose(0, 2, 1) @ centred)[1][:, :, 0]
         return np.where((least * middle).sum(axis=1, keepdims=True) > 0, -least, least)
 
-    return _by_neighbourhood(xyz, 16, normal)
+    return _by_neighbourhood(xyz, _PLANE_NEIGHBOURS, normal)

@@ -8,8 +8,10 @@ import pytest
 from phytoscan.app.learning.datasets import check_dataset, read_dataset
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
+from phytoscan.core.edits import record_labels
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import write_cloud
+from phytoscan.core.formats.tables import read_table
 from tests.segmentation.toys import toy_plant
 
 STUDIES = Path(__file__).parents[3] / "benchmarks" / "studies"
@@ -36,6 +38,10 @@ def test_any_mix_of_formats_is_read_and_other_files_are_passed_over(tmp_path):
     data = read_dataset(tmp_path, classes="tomato")
     assert [example.plant for example in data] == ["pot 2", "pot 10", "é/pot 3"]
     assert all(np.array_equal(example.label, plain(0).label) and example.cloud.views == 15 for example in data)
+    assert "no rows of x, y and z: notes.txt, traits.csv" in faults(tmp_path)
+    assert read_dataset(tmp_path).classes == SHOOT_CLASSES  # The blades show it.
+    for seed, name in enumerate(["pot 2.PLY", "pot 10.csv", "é/pot 3.npz"]):
+        write_cloud(tmp_path / name, plain(seed, blade=None))
     assert read_dataset(tmp_path).classes == ("0", "1", "2", "3")
     assert read_dataset(tmp_path, SHOOT_CLASSES).classes == SHOOT_CLASSES
 
@@ -186,6 +192,62 @@ def test_leaf_numbers_are_not_taken_for_classes(tmp_path):
     assert read_dataset(tmp_path, labels="0=stem, 1+=leaf").class_counts().tolist() == [180, 560]
 
 
+def test_a_damaged_cloud_is_an_error_whatever_its_name(tmp_path):
+    write_plants(tmp_path, "a.ply")
+    (tmp_path / "no rows of x, y and z.txt").write_text("1 2 3 0\n4 5\n")
+    with pytest.raises(InputError, match="line 2"):
+        read_dataset(tmp_path)
+
+
+def test_blades_and_leaves_come_from_columns_or_from_numbered_labels(tmp_path):
+    cloud = plain(0)
+    write_cloud(tmp_path / "columns" / "a.csv", cloud)
+    scalars = {"leaflet": cloud.blade.astype("f4"), "whole": cloud.instance.astype("f4")}
+    write_cloud(tmp_path / "named" / "a.ply", Cloud(cloud.xyz, label=cloud.label, scalars=scalars))
+    for data in (
+        read_dataset(tmp_path / "columns"),
+        read_dataset(tmp_path / "named", blade_column="Leaflet", leaf_column="whole"),
+    ):
+        assert np.array_equal(data.examples[0].cloud.blade, cloud.blade)
+        assert np.array_equal(data.examples[0].cloud.instance, cloud.instance)
+    (tmp_path / "numbered").mkdir()
+    stored = np.where(cloud.blade > 0, cloud.blade + 1, np.array([0, 255, 1, 0])[cloud.label])
+    np.savetxt(tmp_path / "numbered" / "a.txt", np.column_stack([cloud.xyz, stored]))
+    data = read_dataset(tmp_path / "numbered", labels="0=soil, 1=stemwork, 2+=blades")
+    assert data.classes == SHOOT_CLASSES
+    assert np.array_equal(data.examples[0].label, np.where(cloud.label == 1, -1, cloud.label))
+    assert np.array_equal(data.examples[0].cloud.blade, np.where(cloud.label == 1, -1, cloud.blade))
+    assert read_dataset(tmp_path / "numbered", labels="0=soil, 1=stemwork, 2+=other").examples[0].cloud.blade is None
+
+
+def test_a_models_own_numbers_are_no_truth_until_someone_corrects_them(tmp_path):
+    segmented = record_labels(plain(0, confidence=np.ones(220)))
+    label = segmented.label.copy()
+    label[[70, 90]] = label[[90, 70]]  # A point of a petiole, and one of its blade.
+    write_cloud(tmp_path / "a.ply", replace(segmented, label=label))
+    write_cloud(tmp_path / "b.ply", replace(segmented, label=label, blade=np.minimum(segmented.blade, 3)))
+    classes_only, with_blades = (example.cloud for example in read_dataset(tmp_path, SHOOT_CLASSES))
+    assert (classes_only.blade, classes_only.instance, with_blades.instance) == (None, None, None)
+    assert with_blades.blade[[70, 90, 91, -1]].tolist() == [-1, 0, 1, 3]
+
+
+def test_recorded_classes_are_taken_by_name(tmp_path):
+    stem = plain(0).label == 2
+    write_cloud(tmp_path / "a.ply", Cloud(plain(0).xyz, label=stem, meta={"classes": ["panicle", "stem"]}))
+    write_cloud(tmp_path / "b.ply", Cloud(plain(1).xyz, label=~stem, meta={"classes": ["stem", "panicle"]}))
+    for changes in ({}, {"classes": "rice"}):
+        assert all(np.array_equal(example.label, stem) for example in read_dataset(tmp_path, **changes))
+
+
+def test_part_of_a_collection_keeps_its_index(tmp_path):
+    write_plants(tmp_path, "maize/a.ply", "maize/b.ply", "soy/c.ply")
+    (tmp_path / "index.csv").write_text("file,species,plant\nmaize/a.ply,Zea,1\nmaize\\b.ply,Zea,1\nsoy/c.ply,Gly,2\n")
+    for data in (read_dataset(tmp_path / "maize"), read_dataset(tmp_path, files="Maize/*")):
+        assert [(example.plant, example.cultivar) for example in data] == [("1", "Zea")] * 2
+    (tmp_path / "index.csv").write_text("Something else altogether\n")
+    assert read_dataset(tmp_path / "maize").plants == ["a", "b"]
+
+
 def test_labels_in_a_column_of_another_name(tmp_path):
     write_cloud(tmp_path / "a.ply", Cloud(plain(0).xyz, scalars={"organ": plain(0).label.astype("f4")}))
     with pytest.raises(InputError, match="organ, name it as label_column"):
@@ -205,6 +267,12 @@ def test_labels_in_a_column_of_another_name(tmp_path):
         ("test = ['b']", "plant b is held out"),
         ("folder = 'gone'", "does not exist"),
         ("format = 2", "format 2"),
+        ("files = 'b*'", "no cloud's name matches b"),
+        ("labels = '0=stem,0=leaf'", "two meanings"),
+        ("classes = 'a,b,c,d'\nroles = 'e=stem'", "names e, which is none of the classes"),
+        ("classes = 'a,b,c,d'\nroles = 'a=trunk'", "must be one of stem, leaf"),
+        ("classes = 'a,b,c,d'\nroles = 'a=stem,b=leaf'", "c, d have no role"),
+        ("classes = 'a,b,c,d'\nroles = 'a=stem,b=stem,c=soil,d=ignore'", "either leaf or panicle"),
     ],
 )
 def test_bad_dataset_files_are_refused_by_cause(tmp_path, text, message):
@@ -219,6 +287,16 @@ def test_real_rice(real_data):
     data, found = check_dataset(STUDIES / "rice-panicles.toml")
     assert (len(data), len(data.groups), found) == (15, 15, [])
     assert data.class_counts()[0] / data.class_counts().sum() == pytest.approx(0.911, abs=0.001)
+
+
+def test_real_labelled_plants_are_split_by_plant_with_their_blades(real_data):
+    folder = real_data("labelled-plants")
+    index, data = read_table(folder / "index.csv"), read_dataset(folder)
+    said = {row[0]: row[1:] for row in zip(*map(index.text, ("file", "plant", "species", "blades")), strict=True)}
+    assert (len(data), len(data.groups), data.classes) == (316, len(set(index.text("plant"))), SHOOT_CLASSES)
+    for example in data:
+        blades = len(set(example.cloud.blade) - {0})
+        assert (example.plant, example.cultivar, str(blades)) == said[example.name]
 
 
 def test_real_seedlings(real_data):

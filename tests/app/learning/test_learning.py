@@ -20,10 +20,13 @@ from phytoscan.segmentation.training import loop
 from tests.segmentation.toys import toy_plant
 
 RECIPE = """
-epochs = 12
+epochs = 24
+repeats = 6
 batch_size = 3
+learning_rate = 0.01
+schedule = "cosine"
 precision = "float32"
-options = { points = 256, centres = [32, 8], group = 8 }
+options = { points = 256, centres = [32, 8], group = 8, normals = false }
 """
 
 
@@ -34,7 +37,7 @@ def home(tmp_path_factory):
     for seed in range(8):
         write_cloud(folder / "plants" / f"{seed}.ply", toy_plant(seed))
     (folder / "plants" / "dataset.toml").write_text('classes = "tomato"\ntest = ["toy6", "toy7"]')
-    (folder / "small.toml").write_text('model = "pointnet2"' + RECIPE)
+    (folder / "small.toml").write_text('model = "pointnet2"\naugment.resample = true' + RECIPE)
     training.train(folder / "plants", folder / "model", folder / "small.toml", device="cpu")
     return folder
 
@@ -42,7 +45,7 @@ def home(tmp_path_factory):
 def test_train_writes_a_model_with_its_record_and_curves(home):
     model = load_model(home / "model")
     data = model.record["data"]
-    assert (model.classes, model.options["colours"], model.record["recipe"]["epochs"]) == (SHOOT_CLASSES, 15, 12)
+    assert (model.classes, model.options["colours"], model.record["recipe"]["epochs"]) == (SHOOT_CLASSES, 15, 24)
     assert sorted(data["training_plants"] + data["validation_plants"]) == [f"toy{seed}" for seed in range(6)]
     curves = read_table(home / "model.curves.csv")
     assert curves.numbers("loss")[-1] < curves.numbers("loss")[0] / 3
@@ -74,7 +77,7 @@ def test_the_same_command_resumes_an_interrupted_run(home, tmp_path, cli, monkey
 def test_fine_tuning_takes_the_models_recipe_and_classes(home, tmp_path, cli):
     for seed in (20, 21):
         write_cloud(tmp_path / "new" / f"{seed}.ply", toy_plant(seed))
-    options = ["--epochs", 1, "--class-weights", "sqrt", "--set", "augment.scale=[0.9, 1.1]"]
+    options = ["--epochs", 1, "--set", "repeats=1", "--class-weights", "sqrt", "--set", "augment.scale=[0.9, 1.1]"]
     assert cli("train", tmp_path / "new", "--model", home / "model", *options, "-o", tmp_path / "tuned").code == 0
     tuned = load_model(tmp_path / "tuned")
     assert (tuned.classes, tuned.options) == (SHOOT_CLASSES, load_model(home / "model").options)
@@ -111,6 +114,7 @@ def test_evaluate_scores_the_test_plants_by_class_and_rank(home, tmp_path, cli):
     stemwork = np.array(ranks.text("class")) == "stemwork"
     assert np.array(ranks.text("rank"))[stemwork].tolist() == ["stem", "1", "2", "3", "4"]
     assert ranks.numbers("f1")[stemwork].min() > 0.7
+    assert read_table(tmp_path / "cultivars.csv").text("cultivar") == ["A", "B"]
 
 
 def test_evaluate_leaves_out_plants_that_the_model_has_seen(home, tmp_path, cli):
@@ -126,7 +130,7 @@ def test_evaluate_leaves_out_plants_that_the_model_has_seen(home, tmp_path, cli)
 
 def test_cross_validation_scores_every_plant_once(home, tmp_path, cli):
     result = cli(
-        "evaluate", home / "plants", "--model", home / "small.toml", "--folds", 2, "--set", "epochs=4", "-o", tmp_path
+        "evaluate", home / "plants", "--model", home / "small.toml", "--folds", 2, "--set", "steps=8", "-o", tmp_path
     )
     assert result.code == 0
     found = read_json(tmp_path / "scores.json")
@@ -164,12 +168,15 @@ def test_a_study_chooses_on_validation_plants_combines_and_resumes(home, tmp_pat
         "-o",
         out,
     ]
-    command += ["--set", "recipe.epochs=2"]
+    command += ["--set", "recipe.epochs=2", "--set", "recipe.repeats=1"]
     assert cli(*command).out.count("Run ") == 10
     table = read_table(out / "table.csv")
     assert table.text("method") == ["=baseline", "jitter", "jitter", "crossover", "combination", "majority class"]
     best = 1 + table.numbers("validation")[1:3].argmax()
     assert [row for row in (1, 2) if table.text("chosen")[row]] == [best]
+    assert table.numbers("gain")[1:5] == pytest.approx(
+        table.numbers("stemwork_f1")[1:5] - table.numbers("stemwork_f1")[0]
+    )
     runs = [read_json(path) for path in (out / "runs").iterdir()]
     combined = [run["record"]["recipe"]["augment"] for run in runs if run["record"]["recipe"]["augment"]["crossover"]]
     assert {augment["jitter"] for augment in combined} == {0, float(table.text("setting")[best])}
@@ -187,7 +194,7 @@ def test_a_study_of_folds_runs_on_a_cluster(home, tmp_path, monkeypatch):
     (tmp_path / "study.toml").write_text('model = "pointnet2"\nfolds = 2\nmethod = [{ name = "a" }]\n[recipe]' + RECIPE)
     local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0", "processes": False}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
-        options = {"changes": {"recipe": {"epochs": 1}}, "scheduler": cluster.scheduler_address}
+        options = {"changes": {"recipe": {"steps": 2}}, "scheduler": cluster.scheduler_address}
         result = studying.study(tmp_path / "study.toml", tmp_path, dataset=home / "plants", **options)
     assert [matrix.sum() for matrix in result.outcomes[0].evaluations()[0].by_plant.values()] == [1100] * 8
 
@@ -199,7 +206,8 @@ def test_the_study_files_are_valid():
         if "[[method]]" in path.read_text():
             plan = read_settings(path, studying.StudyFile)
             counts[path.stem] = sum(len(studying._conditions(method, plan, folder)) for method in plan.method)
-    assert counts["augmentation-full"] > counts["augmentation"] > 12
+    assert counts["augmentation-full"] > 50
+    assert counts["crossover-simulated"] >= counts["crossover-real"] == 5
 
 
 def test_preview_draws_every_augmentation_or_one_combination(home, tmp_path, cli):

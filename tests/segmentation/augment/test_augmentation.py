@@ -215,7 +215,7 @@ def test_crossover_among_mixed_sizes_keeps_a_plant_in_proportion(caplog):
     for sample in samples:
         for rank in range(1, 5):
             reach = np.linalg.norm(sample.xyz[sample.instance == rank] - BASES[0][rank - 1], axis=1)
-            assert 55 < np.quantile(reach, 0.98) < 100  # As the toy's own leaves.
+            assert 70 < np.quantile(reach, 0.98) < 115  # As the toy's own leaves.
 
 
 def test_a_bud_never_replaces_a_grown_leaf():

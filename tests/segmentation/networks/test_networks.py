@@ -8,24 +8,30 @@ import torch
 from benchmarks.textbook_pointnet2 import Textbook
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
+from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.datasets.sampling import centre
-from phytoscan.segmentation.model import segment_cloud
+from phytoscan.segmentation.model import Model, segment_cloud
 from phytoscan.segmentation.networks.base import build_network
-from phytoscan.segmentation.networks.papers.fused_layers import lean_logits
+from phytoscan.segmentation.networks.papers.fused_layers import fused_logits
 from phytoscan.segmentation.networks.papers.layers import Head, dense_layers
 from phytoscan.segmentation.networks.papers.panicle3d import Patches, PointConv
+from phytoscan.segmentation.scoring.evaluation import score_model
+from phytoscan.segmentation.scoring.scores import confusion_matrix, scores
 from phytoscan.segmentation.training.batches import fixed_batches
 from phytoscan.segmentation.training.loop import train_model
-from tests.segmentation.toys import SMALL, toy_dataset, toy_plant, toy_recipe
+from phytoscan.segmentation.training.recipes import preset
+from tests.segmentation.toys import SMALL, rods_and_plates, toy_dataset, toy_plant, toy_recipe
 
 NAMES = ["pointnet2", "panicle3d", "pointnet"]
 PLANT = toy_plant(9)
+QUICK = {"schedule": "cosine", "learning_rate": 0.01, "batch_size": 4}
 
 
 @cache
 def trained(name):
-    changes = {"augment": {"crop": "off"}, "schedule": "cosine", "learning_rate": 0.004, "batch_size": 4}
-    return train_model(toy_dataset(4), toy_recipe(name, {"colours": 15}, epochs=25, **changes), device="cpu")
+    augment = {"crop": "off", "turn": "off", "resize": "off", "resample": True}
+    recipe = toy_recipe(name, {"colours": 15}, epochs=45, augment=augment, **QUICK)
+    return train_model(toy_dataset(8), recipe, device="cpu")
 
 
 def test_the_input_is_the_papers_51_features():
@@ -67,16 +73,16 @@ def test_the_head_drops_half_and_has_the_right_gradient():
     assert torch.allclose(samples.mean(dim=0), head.logits(head.hidden(rows)), atol=0.1)
 
 
-def test_lean_layers_equal_autograd_in_values_gradients_and_running_statistics():
+def test_fused_layers_equal_autograd_in_values_gradients_and_running_statistics():
     found = []
-    for lean in (False, True):
+    for fused in (False, True):
         torch.manual_seed(0)
         layers, head, rows = dense_layers(3, 16, 8).double(), Head(8, 2).double(), torch.randn(5000, 3).double()
-        logits = lean_logits(layers[0].linear(rows), layers, head) if lean else head(layers(rows))
+        logits = fused_logits(layers[0].linear(rows), layers, head) if fused else head(layers(rows))
         logits.sin().sum().backward()
         running = [buffer for buffer in (*layers.buffers(), *head.buffers()) if buffer.dim()]
         found.append([logits, *running, *(tensor.grad for tensor in (*layers.parameters(), *head.parameters()))])
-    assert all(torch.allclose(plain, lean) for plain, lean in zip(*found, strict=True))
+    assert all(torch.allclose(plain, fused) for plain, fused in zip(*found, strict=True))
 
 
 def test_pointconv_is_equation_1():
@@ -127,9 +133,51 @@ def test_a_step_leaves_no_tensor_behind_on_the_cpu(name):
 def test_each_network_labels_every_point_of_a_new_plant(name):
     result = segment_cloud(PLANT, trained(name))
     assert (result.label == PLANT.label).mean() > 0.8
-    assert 0.25 <= result.confidence.min() <= result.confidence.max() <= 1
+    assert scores(confusion_matrix(PLANT.label, result.label, 4))["iou"].min() > 0.6
+    assert 0.25 <= result.confidence[result.label >= 0].min() <= result.confidence.max() <= 1
     assert np.array_equal(result.xyz, PLANT.xyz)
     assert result.instance is None
+
+
+def test_the_toys_colours_tell_nothing():
+    means = [PLANT.view_colours[PLANT.label == label].mean(axis=(0, 1)) for label in range(4)]
+    assert np.ptp(means, axis=0).max() < PLANT.view_colours.std(axis=(0, 1)).min() / 10
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("pointnet2", {"normals": False, "radii": [0.2, 0.4], "centres": [16, 4]}), ("panicle3d", {})]
+)
+def test_local_networks_tell_rods_from_plates_by_their_neighbourhoods(name, options):
+    training, test = (
+        Dataset.from_clouds([rods_and_plates(seed) for seed in seeds], ("rod", "plate"))
+        for seeds in (range(60), range(100, 110))
+    )
+    model = train_model(training, toy_recipe(name, options, epochs=8, augment={"turn": True}, **QUICK), device="cpu")
+    assert score_model(model, test).scores()["accuracy"] > 0.85
+
+
+def test_the_panicle3d_preset_filters_noise_before_sampling():
+    rng = np.random.default_rng(0)
+    sheet = np.column_stack([rng.uniform(0, 20, (4000, 2)), rng.normal(0, 0.15, 4000)])  # Points 0.3 mm apart.
+    for name, noise in (("panicle3d", 0.05), ("panicle3d-code", 0.15)):
+        network = build_network("panicle3d", 2, preset(name).options | SMALL[name])
+        assert network.prepare(Cloud(sheet)).xyz[:, 2].std() == pytest.approx(noise, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "label", "accuracy"), [((0.6, 0.3), 0, 0.5), ((0.6, 0.7), 1, 0.5), ((0.45, 0.1), -1, 0)]
+)
+def test_the_panicle3d_preset_gives_a_class_only_above_one_half(probabilities, label, accuracy):
+    options = preset("panicle3d").options | SMALL["panicle3d"]
+    weights = build_network("panicle3d", 2, options).weights()
+    weights["head.logits.weight"] *= 0
+    weights["head.logits.bias"] = torch.tensor(probabilities).logit().numpy()
+    model, cloud = Model("panicle3d", options, ("rod", "plate"), weights), rods_and_plates(0)
+    result = segment_cloud(cloud, model)
+    assert set(result.label) == {label}
+    assert result.confidence == pytest.approx(0 if label < 0 else max(probabilities), abs=1e-5)
+    # Leaving a point out is no way to a better score.
+    assert score_model(model, Dataset.from_clouds([cloud], model.classes)).scores()["accuracy"] == accuracy
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -145,7 +193,7 @@ def test_labels_do_not_depend_on_order_repetition_or_duplicates(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_odd_clouds_get_labels_or_a_plain_error(name):
-    model = trained(name)
+    model = replace(trained(name), options=trained(name).options | {"threshold": 0})
     for rows in (np.arange(0, 1000, 50), np.repeat([0, 900], 200)):
         result = segment_cloud(PLANT.select(rows), model)
         assert (result.label >= 0).all()
