@@ -219,6 +219,8 @@ def _read_index(folder: Path) -> dict[str, dict[str, str]]:
     if inside and inside not in spelling(read_text(path)):
         return {}  # It is about something else, and need not be a table of files at all.
     table = read_table(path, ["file"], _INDEX_NAMES)
+    if not len(table):
+        raise InputError(f"{path}: it has a header, and lists no clouds")
     columns = {key: table.text(key) for key in CloudFacts.model_fields if key in table}
     if "species" in table:
         # Leaves are only exchanged within a cultivar, and so never between species.

@@ -30,7 +30,7 @@ from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.tables import read_table
 from phytoscan.core.threads import parallel_map
 from phytoscan.segmentation.datasets.checks import Fault, find_faults, some_names
-from phytoscan.segmentation.datasets.dataset import Dataset, Example
+from phytoscan.segmentation.datasets.dataset import Dataset, Example, spelling
 from phytoscan.segmentation.datasets.roles import check_roles
 from phytoscan.segmentation.model import plant_size
 
@@ -119,9 +119,12 @@ def check_dataset(
                 examples.append(_example(file, cloud, settings, classes))
         except InputError as error:
             faults.append(Fault("error", str(error)))
-    dataset = Dataset(tuple(examples), classes, settings.roles)
-    for plant in sorted({*settings.validation, *settings.test} - set(dataset.plants)):
-        faults.append(Fault("error", f"{settings.folder}: the plant {plant} is held out, but has no cloud"))
+    first_spelling = {spelling(example.cultivar): example.cultivar for example in reversed(examples)}
+    examples = [replace(example, cultivar=first_spelling[spelling(example.cultivar)]) for example in examples]
+    dataset, plants = Dataset(tuple(examples), classes, settings.roles), {spelling(item.plant) for item in examples}
+    for plant in (*settings.validation, *settings.test):
+        if spelling(plant) not in plants:
+            faults.append(Fault("error", f"{settings.folder}: the plant {plant} is held out, but has no cloud"))
     return dataset, faults + (find_faults(dataset) if examples else [])
 
 
@@ -191,7 +194,8 @@ def _join_classes(
 def _example(file: CloudFile, cloud: Cloud, settings: DatasetFile, classes: tuple[str, ...]) -> Example:
     plant_size(cloud.xyz)
     plant = file.plant or str(cloud.meta.get("plant") or "") or _plant_in(file.name)
-    split = "test" if plant in settings.test else "validation" if plant in settings.validation else file.split
+    held_out = {spelling(name): split for split in ("validation", "test") for name in getattr(settings, split)}
+    split = held_out.get(spelling(plant), file.split)
     cultivar = file.cultivar or str(cloud.meta.get("cultivar") or "")
     return Example(file.name, as_dataset_labels(cloud, settings, classes), plant, cultivar, split)
 

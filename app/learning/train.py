@@ -49,7 +49,8 @@ def choose_recipe(model: PathLike | Model | None, *changes: Mapping[str, Any]) -
     if model is None or (isinstance(model, str) and model in PRESETS):
         data = PRESETS[model or DEFAULT_PRESET]
     elif not isinstance(model, Model) and _is_recipe_file(model):
-        data = read_toml(model)
+        if not (data := read_toml(model)):
+            raise InputError(f"{model}: the recipe file is empty")
         base = str(data.pop("model", DEFAULT_PRESET))
         if _is_recipe_file(base):
             raise InputError(f"{model}: model must name a preset or a model, not another recipe file")

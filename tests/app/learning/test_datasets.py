@@ -86,6 +86,16 @@ def test_an_index_as_a_spreadsheet_saves_it(tmp_path):
     (tmp_path / "Index.CSV").write_text("file,plant\nc.ply,1\n")
     with pytest.raises(InputError, match=r"index.csv names c.ply"):
         read_dataset(tmp_path)
+    (tmp_path / "Index.CSV").write_text("file,plant\n")
+    with pytest.raises(InputError, match="lists no clouds"):
+        read_dataset(tmp_path)
+
+
+def test_names_are_the_same_in_any_case_and_with_either_kind_of_accent(tmp_path):
+    write_plants(tmp_path, "a.ply", "b.ply")
+    (tmp_path / "index.csv").write_text("file,plant,species\na,Mu\u0308ller,Maize\nb,x,MAIZE\n", encoding="utf-16")
+    data = read_dataset(tmp_path, test="m\u00fcller")
+    assert [(example.cultivar, example.split) for example in data] == [("Maize", "test"), ("Maize", "")]
 
 
 def test_scans_of_one_plant_stay_together_without_being_told(tmp_path):

@@ -228,6 +228,7 @@ def test_preview_draws_every_augmentation_or_one_combination(home, tmp_path, cli
         (["train", "plants", "--model", "pointnet3"], "pointnet3: no such file, nor one of"),
         (["train", "plants", "--set", "augment.jiter=1"], "augment.jiter: unknown key"),
         (["train", "plants", "--model", "small.toml", "--set", "options.point=1"], "point: unknown key"),
+        (["train", "plants", "--model", "empty.toml"], "empty.toml: the recipe file is empty"),
         (["train", "plants", "--minutes", "0"], "minutes"),
         (["segment", "plants/0.ply", "--model", "plants/1.ply"], "1.ply: not a phytoscan model"),
         (["segment", "plants/0.ply", "--model", "nothing"], "no such model file"),
@@ -240,6 +241,7 @@ def test_preview_draws_every_augmentation_or_one_combination(home, tmp_path, cli
 )
 def test_bad_input_gives_one_message_and_no_output(home, tmp_path, cli, monkeypatch, arguments, message):
     monkeypatch.chdir(home)
+    Path("empty.toml").touch()
     write_cloud("grey.ply", Cloud(toy_plant(0).xyz))
     result = cli(*arguments, "-o", tmp_path / "out.ply")
     assert (result.code, result.err.count("\n")) == (1, 1)
