@@ -114,7 +114,8 @@ def pooled(parts: Sequence[Evaluation]) -> Evaluation:
 def _summed(tables: Iterable[Mapping[Key, np.ndarray]]) -> dict[Key, np.ndarray]:
     """The sum for each key. If any matrix has a column of unlabelled points, all get one."""
     items = [item for table in tables for item in table.items()]
-    width, total = max((counts.shape[-1] for _, counts in items), default=0), {}
+    width = max((counts.shape[-1] for _, counts in items), default=0)
+    total: dict[Key, np.ndarray] = {}
     for key, counts in items:
         total.setdefault(key, np.zeros((*counts.shape[:-1], width), counts.dtype))[..., : counts.shape[-1]] += counts
     return total
