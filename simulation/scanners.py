@@ -87,9 +87,9 @@ def _thin(cloud: Cloud, points: int, spacing: float, rng: np.random.Generator) -
     """Thinned as software does it: at random, to one point in each cell of a grid, or to a least distance."""
     order = rng.permutation(len(cloud))
     xyz, way = cloud.xyz[order], rng.random()
-    if way < 0.3:
+    if way < 0.25:
         return cloud.select(order[:points])
-    if way < 0.6:
+    if way < 0.55:
         cells = np.floor((xyz - xyz.min(axis=0)) / (1.15 * spacing)).astype(np.int64)
         _, first, cell = np.unique(cells @ [1, 1 << 20, 1 << 40], return_index=True, return_inverse=True)
         means = np.column_stack([np.bincount(cell, column) for column in xyz.T]) / np.bincount(cell)[:, None]

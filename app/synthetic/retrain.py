@@ -15,18 +15,19 @@ from phytoscan.app.synthetic.panicle_scans import panicle_scan
 from phytoscan.app.synthetic.training_scans import plant_scan
 from phytoscan.app.workers import WorkerLostError, Workers
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.crops import SHIPPED_MODELS
+from phytoscan.core.crops import SHIPPED_MODELS, SOIL
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.outputs import check_outputs
 from phytoscan.core.threads import import_torch
-from phytoscan.segmentation.datasets.dataset import Dataset
+from phytoscan.segmentation.datasets.dataset import Dataset, Example
 from phytoscan.segmentation.model import Model
 from phytoscan.segmentation.training.recipes import Recipe, merged, preset
 
 log = logging.getLogger(__name__)
 
 SCANS_PER_JOB = 8  # Most scans take so little time that sending them one by one would keep the workers waiting.
+MOST_SHOWINGS = 4  # Of one cloud in an epoch. More would let the few largest plants crowd out the rest.
 FEWEST_POINTS = 500  # A scan with fewer has failed.
 
 
@@ -50,7 +51,7 @@ COURSES = {
             "precision": "auto",
             "clip_gradient": 5.0,
             "augment": {"resize": "off", "scale": (0.85, 1.18)},
-            "options": {"voxel": "auto", "widths": (32, 64, 64, 96, 96, 64, 64), "crop_points": 110_000},
+            "options": {"voxel": "auto", "widths": (32, 64, 64, 96, 96, 64, 64), "crop_points": 110_000, "settle": 0.5},
         },
     ),
     "rice": Course(panicle_scan, 90, {"steps": 1500, "options": {"voxel": 0.8, "crop_points": 20_000, "degrade": 0.6}}),
@@ -75,7 +76,7 @@ def retrain(
     path.parent.mkdir(parents=True, exist_ok=True)
     checkpoint = path.with_name(f"{path.name}.checkpoint")
     dataset = simulate_dataset(kind, range(plants or COURSES[kind].plants))
-    model = compact(train_resumably(dataset, recipe, checkpoint, device=device))
+    model = compact(train_resumably(shown_whole(dataset, recipe), recipe, checkpoint, device=device))
     save_model(path, model)
     checkpoint.unlink(missing_ok=True)
     return model
@@ -99,6 +100,16 @@ def simulate_dataset(kind: str, seeds: Sequence[int]) -> Dataset:
             if 10 * done // len(jobs) > 10 * (done - 1) // len(jobs):
                 log.info("Scanned %d of %d simulated plants.", min(done * size, len(seeds)), len(seeds))
     return Dataset.from_clouds([clouds[seed] for seed in sorted(clouds)], SHIPPED_MODELS[kind])
+
+
+def shown_whole(dataset: Dataset, recipe: Recipe) -> Dataset:
+    """The dataset with each large plant in it about as many times as it takes samples to cover that plant."""
+
+    def showings(example: Example) -> int:
+        points = np.count_nonzero(example.label > SOIL)
+        return int(np.clip(round(points / recipe.options["crop_points"]), 1, MOST_SHOWINGS))
+
+    return replace(dataset, examples=tuple(example for example in dataset for _ in range(showings(example))))
 
 
 def _scan_all(kind: str, seeds: Sequence[int]) -> list[Cloud]:

@@ -23,20 +23,20 @@ SEED_STREAM = 2**40  # Keeps these plants apart from any that `simulate` can be 
 # For each habit: its share of the scans, and the shares of those that come from the booth and from a ring of cameras.
 # The rest come from scanners. Rice panicles are there only so that their form is recognised.
 MIXTURE = {
-    "tomato seedling": (0.14, 0, 0.06),
-    "tomato": (0.10, 0.42, 0.22),
-    "maize": (0.16, 0.025, 0.17),
-    "sorghum": (0.11, 0.02, 0.08),
-    "tillering cereal": (0.02, 0.02, 0.2),
-    "soybean": (0.15, 0.025, 0.06),
-    "tobacco": (0.07, 0.04, 0.1),
-    "simple leaves": (0.055, 0.04, 0.12),
-    "opposite leaves": (0.02, 0.04, 0.12),
-    "lobed leaves": (0.025, 0.04, 0.12),
-    "pinnate leaves": (0.04, 0.04, 0.2),
-    "rosette": (0.03, 0.04, 0.12),
-    "arabidopsis": (0.055, 0.05, 0.55),
-    "rice": (0.025, 0, 0),
+    "tomato seedling": (0.12, 0, 0.03),
+    "tomato": (0.10, 0.55, 0.1),
+    "maize": (0.19, 0.015, 0.12),
+    "sorghum": (0.13, 0.01, 0.04),
+    "tillering cereal": (0.015, 0.02, 0.1),
+    "soybean": (0.17, 0.015, 0.03),
+    "tobacco": (0.06, 0.03, 0.06),
+    "simple leaves": (0.04, 0.03, 0.08),
+    "opposite leaves": (0.015, 0.03, 0.08),
+    "lobed leaves": (0.02, 0.03, 0.08),
+    "pinnate leaves": (0.025, 0.04, 0.1),
+    "rosette": (0.02, 0.03, 0.08),
+    "arabidopsis": (0.055, 0.04, 0.55),
+    "rice": (0.04, 0, 0),
 }
 PHONE_SHARE = 0.17  # Of the scanners' clouds.
 COLOURED_SHARE = 0.35  # Of the clouds that do not come from the booth, which always gives colour.
@@ -55,7 +55,7 @@ def plant_scan(seed: int) -> Cloud:
     _, in_booth, in_ring = MIXTURE[habit]
     rig = rng.choice(["booth", "ring", "scanner"], p=[in_booth, in_ring, 1 - in_booth - in_ring])
     form = HABITS[habit].form if habit in HABITS else "broadleaf"
-    pot = rng.random() < {"booth": 0.93, "ring": 0.6, "scanner": 0.15}[rig]
+    pot = rng.random() < {"booth": 0.93, "ring": 0.45, "scanner": 0.1}[rig]
     mesh, stem = _grow(rng, habit, rig == "booth", pot)
     if empty := pot and rng.random() < EMPTY_SHARE:
         mesh = mesh.select(mesh.label <= STICK)
@@ -101,9 +101,9 @@ def _without_lower_pot(mesh: Mesh, soil: float, rng: np.random.Generator) -> Mes
 
 def _scanned(mesh: Mesh, habit: str, rng: np.random.Generator) -> Cloud:
     """Most published clouds have been thinned to some thousands of points, whatever the plant's size."""
-    points = rng.lognormal(np.log(5000 if habit == "soybean" else 7500), 0.35) * (4 if rng.random() < 0.13 else 1)
+    points = rng.lognormal(np.log(4400 if habit == "soybean" else 7500), 0.35) * (4 if rng.random() < 0.08 else 1)
     areas = mesh.face_areas()
-    points *= min(areas.sum() / max(areas[mesh.label >= STEMWORK].sum(), 1), 5) * (2 if habit == "tomato" else 1)
+    points *= min(areas.sum() / max(areas[mesh.label >= STEMWORK].sum(), 1), 3) * (2 if habit == "tomato" else 1)
     cloud = (phone_scan if rng.random() < PHONE_SHARE else laser_scan)(mesh, int(min(points, 100_000)), rng)
     assert cloud.blade is not None and cloud.label is not None
     scrap = (cloud.blade > 0) & (np.bincount(cloud.blade)[cloud.blade] < min(SMALLEST_BLADE * len(cloud), 12))
@@ -114,9 +114,10 @@ def _scanned(mesh: Mesh, habit: str, rng: np.random.Generator) -> Cloud:
 
 def _panicle(rng: np.random.Generator) -> Cloud:
     scan = phone_scan if rng.random() < 0.5 else laser_scan
-    cloud = scan(grow_rice(rng).mesh, int(rng.lognormal(np.log(12_000), 0.5)), rng)
-    if rng.random() < 0.7:  # A black holder leaves few points, or none.
-        cloud = cloud.select(cloud.xyz[:, 2] > np.quantile(cloud.xyz[:, 2], rng.uniform(0.05, 0.4)))
+    plant = grow_rice(rng, "compact" if rng.random() < 0.4 else None)
+    cloud = scan(plant.mesh, int(rng.lognormal(np.log(7500), 0.5)), rng)
+    if rng.random() < 0.7:  # A black holder leaves a few points of its rim, or none.
+        cloud = cloud.select(cloud.xyz[:, 2] > plant.axis[0, 2] - rng.uniform(-3, 3))
     return Cloud(cloud.xyz, colour=cloud.colour if rng.random() < 0.5 else None, label=np.full(len(cloud), UNLABELLED))
 
 

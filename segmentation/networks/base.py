@@ -67,6 +67,9 @@ class Architecture(torch.nn.Module):
         with torch.autocast(logits.device.type, enabled=False):
             return logits, self.loss(logits, batch.labels, weights)
 
+    def advance(self, progress: float) -> None:
+        """Called before each training step, with the share of the run that is done."""
+
     def optimiser(self, weight_decay: float) -> torch.optim.Optimizer:
         """With one group of parameters, whose rate the trainer sets."""
         return torch.optim.AdamW(self.parameters(), weight_decay=weight_decay, fused=True)

@@ -163,6 +163,7 @@ class _Run:
         if batch is None:
             return self.weights.new_tensor(math.nan)
         network = self.network if self.network.training else self.network.train()
+        network.advance(self.progress)
         _seed_dropout(network.device, self.recipe.seed << 32 | self.record["steps"])
         self.optimiser.param_groups[0]["lr"] = self._learning_rate()
         self.optimiser.zero_grad()

@@ -44,7 +44,9 @@ def grow_broadleaf(rng: np.random.Generator, habit: BroadleafHabit, shape: LeafS
     colours = draw_greens(rng)
     girth = habit.girth * (1 + 0.2 * habit.leaves) ** rng.uniform(0.55, 1.1)
     number, level, age, length, bearing = _lay_out(rng, habit, girth)
-    stretch = np.interp(age, [0, 0.6, 1.4], [0.06, 0.35, 1]) * np.interp(level, [0, 3], [rng.uniform(0.3, 1), 1])
+    stretch = np.interp(age, [0, 0.6, 1.4], [0.06, 0.35, 1]) * np.interp(
+        level, [0, rng.uniform(2, 9)], [rng.uniform(0.3, 1), 1]
+    )
     internodes = habit.internode * stretch * rng.lognormal(0, 0.22, len(age)) * (np.diff(level, prepend=-1) > 0)
     heights = habit.hypocotyl + np.cumsum(internodes)
     total = np.r_[habit.hypocotyl, heights][-1] + girth * rng.uniform(0.2, 2.5) * min(1, 0.3 + habit.leaves)
@@ -68,12 +70,12 @@ def grow_broadleaf(rng: np.random.Generator, habit: BroadleafHabit, shape: LeafS
 
     for node, towards, size, leaf_age in zip(nodes, bearing, length, age, strict=True):
         at = stem.pick(node)
-        if leaf_age > 1.1 and rng.random() < habit.branching:
+        if leaf_age > 1.1 and rng.random() < habit.branching * min(1, leaf_age / age[0] + 0.15):
             leaves = rng.uniform(0.25, 0.8) * leaf_age * habit.unfolding
             parts.append(_branch(rng, habit, shape, at, towards, 0.65 * radius[node], leaves, colours))
         if habit.leaves > 5 and 0.3 < leaf_age < 2.5 and rng.random() < habit.trusses:
             parts.append(_truss(rng, at, towards + np.pi, size * rng.uniform(0.2, 0.6), 0.35 * radius[node], colours))
-        if habit.leaves > 9 and leaf_age > 0.8 and rng.random() < habit.pods:
+        if habit.leaves > 8 and leaf_age > 0.8 and rng.random() < habit.pods:
             parts.append(_pods(rng, at, habit.longest_leaf * rng.uniform(0.08, 0.2), colours[1]))
     return Shoot(
         merge(parts),
@@ -195,7 +197,7 @@ def _truss(
 
 def _pods(rng: np.random.Generator, node: Curve, length: float, colour: np.ndarray) -> Mesh:
     """A few pods that hug the stem, and count as stemwork."""
-    count = int(rng.integers(1, 5))
+    count = int(rng.integers(1, 7))
     heading = leave_stalk(np.tile(node.along, (count, 1)), rng.uniform(0, 7, count), rng.uniform(0.4, 2, count))
     pods = arch(np.tile(node.points, (count, 1)), heading, length * rng.uniform(0.7, 1.2, count), 0.4, 6)
     return tube(pods.points, length * 0.09 * np.array([0.3, 0.9, 1, 1, 0.9, 0.3]), colour, STEMWORK, sides=6)

@@ -37,7 +37,8 @@ class GrassHabit:
     scatter: float  # Of the leaves' bearings about their two ranks.
     lean: float
     tillers: float
-    shed: float  # The share of the lowest leaves that have died.
+    withered: float  # The share of the lowest leaves that hang shrivelled.
+    shed: float  # The share of the lowest leaves that are gone.
 
 
 def grow_grass(rng: np.random.Generator, habit: GrassHabit) -> Shoot:
@@ -81,7 +82,9 @@ def _culm(rng: np.random.Generator, habit: GrassHabit, colours: tuple[np.ndarray
     bearing = rng.uniform(0, 2 * np.pi) + np.pi * number + rng.normal(0, habit.scatter, count)
     bearing += np.cumsum(rng.normal(rng.normal(0, habit.scatter / 2), habit.scatter / 3, count))
     wrap = radius[nodes] * (1 - 0.55 * youth**2)
-    midribs = _midribs(rng, habit, stem.pick(nodes), bearing, wrap, length, youth, number)
+    withered = (number < habit.withered * habit.leaves - 1) & (youth == 0)
+    width = np.where(withered, width * rng.uniform(0.3, 0.8, count), width)
+    midribs = _midribs(rng, habit, stem.pick(nodes), bearing, wrap, length, youth, number, withered)
     blades = _blades(rng, habit, midribs, length, width, wrap, youth, number)
     ranks = np.arange(1, count + 1)
     parts = [
@@ -121,6 +124,7 @@ def _midribs(
     length: np.ndarray,
     youth: np.ndarray,
     number: np.ndarray,
+    withered: np.ndarray,
 ) -> Curve:
     """Each blade leaves the sheath along the stem, opens to its angle, and arches or snaps under its weight."""
     count, youth = len(length), youth[:, None]
@@ -136,11 +140,16 @@ def _midribs(
     weight = np.interp(length / length.max(), [0.15, 0.8], [0.35, 1])[:, None] * (1 - youth) ** 1.3
     weight *= np.where(number[:, None] == 0, draw(0, 1.3), 1)
     bend = habit.droop * draw(0.45, 1.5) * weight * SHARE ** draw(1, 2.6)
-    snap = (rng.random((count, 1)) < 0.12) * weight * draw(0.3, 1.6) / (1 + np.exp((draw(0.3, 0.8) - SHARE) / 0.02))
+    snap = (rng.random((count, 1)) < 0.17) * weight * draw(0.3, 1.6) / (1 + np.exp((draw(0.3, 0.8) - SHARE) / 0.02))
+    snap += withered[:, None] * draw(1, 3) * (1 - np.exp(-SHARE / draw(0.04, 0.3)))
     tilt = np.minimum(tilt + bend + snap + 0.12 * SHARE * meander(rng, count, ROWS), draw(2.6, 3.3))
     # A leaning stem tips the blades on one side further out, and those on the other further in.
     toward, aside = (collars.along * outward).sum(axis=1), np.cross(outward, collars.along)[:, 2]
-    tilt += toward[:, None] * (1 - 0.6 * SHARE)
+    tilt += toward[:, None] * (1 + draw(-0.6, 0.8) * SHARE)
+    # A leaf that starts out beyond the upright falls over backwards.
+    tilt = np.where((toward[:, None] < -angle) & (rng.random((count, 1)) < 0.5), tilt - 2 * (bend + snap), tilt).clip(
+        -3
+    )
     swerve = rng.normal(0, 0.25, (count, 1)) * SHARE + 0.08 * meander(rng, count, ROWS)
     twist = habit.twist * rng.laplace(0, 1, (count, 1)) * SHARE ** draw(1, 2) + 0.15 * meander(rng, count, ROWS)
     curve = trace(np.zeros((count, 3)), np.pi - tilt, bearing[:, None] + swerve, twist, length)
@@ -166,7 +175,7 @@ def _blades(
     def draw(low: float, high: float) -> np.ndarray:
         return rng.uniform(low, high, length.shape)
 
-    broadest = draw(0.3, 0.6) + 0.08 * first
+    broadest = rng.uniform(0.35, 0.6) + draw(-0.08, 0.08) + 0.05 * first
     base = np.minimum(wrap * draw(1.6, 2.8) * (1 + 0.3 * youth) / half, 0.9)
     rising = base + (1 - base) * np.sin(np.pi / 2 * np.minimum(share / broadest, 1)) ** draw(0.8, 1.8)
     falling = 1 - (np.maximum(share - broadest, 0) / (1 - broadest)) ** 2

@@ -17,15 +17,16 @@ class Habit(NamedTuple):
 
 
 _GRASS = {
-    "leaves": (1.7, 14), "first_blade": (30, 65), "growth": (1.2, 1.6), "longest_blade": (550, 1100),
+    "leaves": (1.9, 17), "first_blade": (30, 65), "growth": (1.2, 1.6), "longest_blade": (550, 1100),
     "blade_width": (0.065, 0.14), "first_sheath": (15, 60), "collar_gap": (0.12, 0.35), "girth": (0.1, 0.22),
-    "whorl": (1.2, 3.2), "leaf_angle": (0.25, 0.85), "droop": (0.5, 2.8), "twist": (0.15, 0.9),
+    "whorl": (1.2, 3.2), "leaf_angle": (0.25, 0.85), "droop": (0.7, 3.2), "twist": (0.15, 0.9),
     "ruffle": (0.05, 0.45), "scatter": (0.08, 0.55), "lean": (0.02, 0.3), "tillers": (0, 0), "shed": (-0.2, 0.4),
+    "withered": (0, 0.45),
 }  # fmt: skip
 _SORGHUM = _GRASS | {
     "leaves": (1.7, 8), "first_blade": (16, 50), "growth": (1.15, 1.7), "longest_blade": (120, 800),
     "blade_width": (0.035, 0.11), "first_sheath": (10, 60), "collar_gap": (0.06, 0.35), "girth": (0.11, 0.28),
-    "whorl": (1.0, 2.6), "leaf_angle": (0.12, 0.75), "lean": (0.03, 0.5), "ruffle": (0.03, 0.3), "tillers": (0, 1.2),
+    "whorl": (1.0, 2.6), "leaf_angle": (0.12, 0.75), "lean": (0.06, 0.6), "ruffle": (0.03, 0.3), "tillers": (0, 1.2),
 }  # fmt: skip
 _CEREAL = _SORGHUM | {
     "leaves": (2.5, 8), "first_blade": (45, 110), "growth": (1.1, 1.35), "longest_blade": (220, 450),
@@ -65,7 +66,7 @@ HABITS = {
         _ANY_BROADLEAF | {
             "leaves": (0, 4.2), "unfolding": (2, 4.5), "seed_leaf": (22, 44), "seed_leaf_width": (0.22, 0.45),
             "seed_leaf_stalk": (0.1, 0.38), "hypocotyl": (10, 75), "internode": (2, 22), "girth": (0.45, 0.85),
-            "first_leaf": (28, 65), "longest_leaf": (45, 110), "opposite": (0, 2), "leaf_angle": (0.5, 1.15),
+            "first_leaf": (28, 65), "longest_leaf": (45, 110), "opposite": (0, 2), "leaf_angle": (0.4, 1.05),
             "lean": (0.03, 0.5), "branching": (0, 0), "shed": (0, 0),
         },
         _PINNATE_LEAF | {"stalk": (0.42, 0.68), "pairs": (1, 3), "leaflet": (0.35, 0.8), "lobing": (0.02, 0.4)},
@@ -73,11 +74,11 @@ HABITS = {
     "soybean": Habit(
         "broadleaf",
         _ANY_BROADLEAF | {
-            "leaves": (2.5, 17), "unfolding": (1.6, 3.5), "seed_leaf": (14, 24), "seed_leaf_width": (0.5, 0.7),
+            "leaves": (4, 17), "unfolding": (1.6, 3.5), "seed_leaf": (14, 24), "seed_leaf_width": (0.5, 0.7),
             "seed_leaf_stalk": (0.05, 0.1), "hypocotyl": (10, 50), "internode": (14, 55), "girth": (0.9, 1.5),
             "first_leaf": (35, 75), "longest_leaf": (120, 290), "divergence": (140, 180), "opposite": (1, 1),
-            "simple_leaves": (2, 2), "leaf_angle": (0.35, 0.9), "branching": (0, 0.7), "trusses": (0, 0),
-            "pods": (-0.6, 1), "lean": (0.02, 0.15),
+            "simple_leaves": (2, 2), "leaf_angle": (0.35, 0.9), "branching": (0, 0.9), "trusses": (0, 0),
+            "pods": (-0.3, 1.3), "lean": (0.02, 0.15),
         },
         _SIMPLE_LEAF | {
             "stalk": (0.55, 0.73), "stalk_girth": (0.4, 0.65), "pairs": (1, 1), "first_pair": (0.8, 0.92),
@@ -129,9 +130,9 @@ HABITS = {
     "arabidopsis": Habit(
         "inflorescence",
         {
-            "siliques": (6, 45), "internode": (4, 12), "pedicel": (5, 12), "silique": (9, 19),
-            "silique_girth": (0.4, 0.8), "silique_angle": (0.7, 1.45), "girth": (0.55, 1.2), "stem_leaves": (0, 5),
-            "leaf_internode": (15, 45), "branching": (-0.3, 1.2), "rosette_leaves": (0, 18), "longest_leaf": (20, 55),
+            "siliques": (6, 45), "internode": (4, 12), "pedicel": (5, 15), "silique": (10, 22),
+            "silique_girth": (0.35, 0.7), "silique_angle": (0.7, 1.55), "girth": (0.55, 1.2), "stem_leaves": (0, 5),
+            "leaf_internode": (12, 40), "branching": (-0.3, 1.2), "rosette_leaves": (0, 18), "longest_leaf": (20, 55),
             "lean": (0.02, 0.2),
         },
         _ROSETTE_LEAF,

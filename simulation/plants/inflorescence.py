@@ -48,9 +48,11 @@ def grow_inflorescence(rng: np.random.Generator, habit: InflorescenceHabit, shap
     parts = [tube(stem.points, radius, colours[1], STEMWORK, sides=8), pods.mesh, _buds(rng, habit, stem, colours[0])]
     organs = [pods]
     if leaves:
-        length = habit.longest_leaf * rng.uniform(0.3, 0.9) * np.linspace(1, 0.6, leaves)
+        length = habit.longest_leaf * rng.uniform(0.4, 1.0) * np.linspace(1, 0.6, leaves)
         direction = leave_stalk(stem.along[nodes[:leaves]], bearing[:leaves], rng.uniform(0.8, 1.6, leaves))
-        sessile = replace(shape, stalk=0.04, broadest=0.42, base=0.8, blade_width=rng.uniform(0.22, 0.42))
+        sessile = replace(
+            shape, stalk=0.04, broadest=0.42, base=0.8, blade_width=rng.uniform(0.18, 0.42), wilt=rng.uniform(0.3, 2.2)
+        )
         organs.insert(0, _leaves(rng, sessile, stem.points[nodes[:leaves]], direction, length, ranks[:leaves], colours))
         parts.append(organs[0].mesh)
     for node, towards, rank in zip(nodes[:leaves], bearing, ranks, strict=False):
@@ -130,8 +132,10 @@ def _side_shoot(
     bearing: float,
     colours: tuple[np.ndarray, np.ndarray],
 ) -> Mesh:
-    count = max(1, int(habit.siliques * rng.uniform(0, 0.55)))
-    places = np.cumsum(np.r_[habit.leaf_internode * rng.uniform(0.3, 2.5), _internodes(rng, habit, count - 1)])
+    count = max(1, int(habit.siliques * 0.55 * rng.random() ** 2))
+    places = np.cumsum(
+        np.r_[habit.leaf_internode * rng.uniform(0.2, 1 + 0.2 * count), _internodes(rng, habit, count - 1)]
+    )
     tilt = np.linspace(rng.uniform(0.5, 1.1), rng.uniform(0.05, 0.6), STEM_STEPS // 2)
     stalk = trace(node.points, np.pi - tilt, bearing + 0.2 * meander(rng, 1, len(tilt))[0], 0 * tilt, places[-1] + 2)
     joints = stalk.pick(node_indices(places, places[-1] + 2, len(tilt)))

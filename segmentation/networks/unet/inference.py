@@ -18,7 +18,13 @@ from phytoscan.segmentation.networks.unet.kernel import LANES, convolve
 from phytoscan.segmentation.networks.unet.organs import HIDDEN, OUTPUTS, Organ
 from phytoscan.segmentation.networks.unet.resolution import VoxelRule, choose_resolution
 from phytoscan.segmentation.networks.unet.tally import Look, tally
-from phytoscan.segmentation.networks.unet.voxels import POINT_FEATURES, VOXEL_FEATURES, Voxels, seen_colours, voxelise
+from phytoscan.segmentation.networks.unet.voxels import (
+    PLACE_FEATURES,
+    POINT_FEATURES,
+    VOXEL_FEATURES,
+    Voxels,
+    seen_colours,
+)
 
 NORM_EPSILON = 1e-5
 MAX_VOXELS = 20_000_000  # about 7 GB with a fixed voxel; a Maxi-Marvin tomato has under 300,000
@@ -60,9 +66,10 @@ def own_column(voxels: Voxels) -> Any:
     return voxels.levels[0].around[:, 13:14]
 
 
-def layer_shapes(widths: Sequence[int], organs: bool) -> dict[str, tuple[int, int, int]]:
+def layer_shapes(widths: Sequence[int], voxel: VoxelRule, organs: bool) -> dict[str, tuple[int, int, int]]:
     """(table columns, inputs, outputs) of each layer that `run_unet` names."""
-    shapes = {"in": (27, VOXEL_FEATURES, widths[0])} | {f"bottom{half}": (27, widths[-1], widths[-1]) for half in "ab"}
+    inputs = VOXEL_FEATURES + (PLACE_FEATURES if voxel == "auto" else 0)
+    shapes = {"in": (27, inputs, widths[0])} | {f"bottom{half}": (27, widths[-1], widths[-1]) for half in "ab"}
     for depth, (fine, coarse) in enumerate(pairwise(widths)):
         shapes |= {f"down{depth}": (8, fine, coarse), f"up{depth}": (8, coarse, fine)}
         sides = ("encode", "decode") if depth else ("decode",)
@@ -88,7 +95,7 @@ class UNetPredictor:
         if not ((voxel == "auto" or voxel > 0) and widths and all(width % LANES == 0 for width in widths)):
             raise InputError(f"the model's voxel must be above zero and its widths multiples of {LANES}")
         self._voxel, self._levels, self._layers = voxel, len(widths), {}
-        for name, shape in layer_shapes(widths, bool(self._organs)).items():
+        for name, shape in layer_shapes(widths, voxel, bool(self._organs)).items():
             gain, bias, mean, variance = (
                 take(f"layers.{name}.{part}", shape[2]) for part in ("gain", "bias", "mean", "variance")
             )
@@ -110,7 +117,7 @@ class UNetPredictor:
         cell, total = resolution.cell, np.zeros((len(cloud), len(self._head[2])), np.float32)
 
         def grid(look: int) -> Voxels:
-            return voxelise(xyz, colour, _look(look) / cell, self._levels, resolution.reference / cell)
+            return resolution.voxelise(xyz, colour, _look(look), self._levels)
 
         first, looks = grid(0), []
         if len(first.features) > MAX_VOXELS:
@@ -136,10 +143,14 @@ def unet_predictor(model: Model) -> Predictor:
 
 
 def _in_own_frame(xyz: np.ndarray) -> np.ndarray:
-    """The points turned about z to where the plant's own shape puts them, so that turning it changes no label."""
+    """The points standing on the origin, turned about z to where their own shape puts them.
+
+    Turning or shifting a cloud then changes no label.
+    """
+    frame, (x, y, z) = own_frame(xyz), xyz.T
     # Rounding hides the last digits of the frame, which depend on the order of the points.
-    (cosine, sine), (x, y, z) = own_frame(xyz)[0, :2].round(6).astype(np.float32), xyz.T
-    return np.column_stack([cosine * x + sine * y, cosine * y - sine * x, z])
+    cosine, sine, *shift = np.r_[frame[0, :2].round(6), frame[:2, 3].round(4)].astype(np.float32)
+    return np.column_stack([cosine * x + sine * y + shift[0], cosine * y - sine * x + shift[1], z - z.min()])
 
 
 def _look(index: int) -> np.ndarray:

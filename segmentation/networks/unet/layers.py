@@ -16,6 +16,7 @@ class Layer(torch.nn.Module):
 
     mean: torch.Tensor
     variance: torch.Tensor
+    settled = False  # Whether training, too, normalises with the running statistics.
 
     def __init__(self, columns: int, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -30,7 +31,7 @@ class Layer(torch.nn.Module):
     def forward(
         self, x: torch.Tensor, table: torch.Tensor, reverse: torch.Tensor | None, add: torch.Tensor | None
     ) -> torch.Tensor:
-        x, learning = self.mix(x, table, reverse), self.training and len(table) > 1
+        x, learning = self.mix(x, table, reverse), self.training and not self.settled and len(table) > 1
         x = functional.batch_norm(x, self.mean, self.variance, self.gain, self.bias, learning, 0.03, NORM_EPSILON)
         return functional.relu(x if add is None else x + add, inplace=True)
 

@@ -29,7 +29,7 @@ from phytoscan.segmentation.networks.unet.organs import (
 )
 from phytoscan.segmentation.networks.unet.resolution import Resolution, choose_resolution, fixed_voxel
 from phytoscan.segmentation.networks.unet.samples import crop, degrade
-from phytoscan.segmentation.networks.unet.voxels import POINT_FEATURES, Voxels, join, seen_colours, voxelise
+from phytoscan.segmentation.networks.unet.voxels import POINT_FEATURES, Voxels, join, seen_colours
 
 MOST_ASKED = 12_000  # Points of one sample in the loss, so that a large plant does not drown the small ones beside it.
 CELL_JITTER = 0.12  # The spread of a voxel's logarithm in training, when the voxel follows the cloud.
@@ -42,6 +42,9 @@ class UNetOptions(Settings):
     ] = (16, 32, 32, 48, 48, 48)
     crop_points: PositiveInt = 30_000  # The most points in one training sample.
     degrade: Annotated[float, Field(ge=0, le=1)] = 0.3  # How often a sample is thinned, roughened or recoloured.
+    # After this share of a run, batch statistics give way to running ones. The statistics of a few unlike plants are
+    # noisy, and tell the network things about them that it will not be told when it labels.
+    settle: Annotated[float, Field(ge=0, le=1)] = 1.0
     organs: tuple[Organ, ...] = ()  # What it learns beside the classes: all that the training clouds have labels for.
     blade_classes: tuple[NonNegativeInt, ...] = ()  # The classes whose points have blades.
 
@@ -56,7 +59,7 @@ class UNet(Architecture):
 
     def __init__(self, classes: int, options: UNetOptions) -> None:
         super().__init__(classes, options)
-        shapes = layer_shapes(options.widths, bool(options.organs))
+        shapes = layer_shapes(options.widths, options.voxel, bool(options.organs))
         self.layers = torch.nn.ModuleDict({name: Layer(*shape) for name, shape in shapes.items()})
         self.from_point = torch.nn.Linear(POINT_FEATURES, options.widths[0])
         self.out = torch.nn.Linear(options.widths[0], classes)
@@ -101,8 +104,7 @@ class UNet(Architecture):
             if training:
                 cloud, resolution, factors = self._sample(whole, rng)
             assert cloud.label is not None
-            matrix, zoom = np.diag(factors) / resolution.cell, resolution.reference / resolution.cell
-            part = voxelise(cloud.xyz, cloud.colour, matrix, len(options.widths), zoom)
+            part = resolution.voxelise(cloud.xyz, cloud.colour, np.diag(factors), len(options.widths))
             # Points of one voxel teach much the same, so about one of them is asked.
             step = len(cloud) // min(len(part.features), MOST_ASKED)
             asked = slice(int(rng.integers(step)), None, step)
@@ -149,6 +151,11 @@ class UNet(Architecture):
         dice = (2 * (probability * truth).sum(0) + 1) / (probability.sum(0) + truth.sum(0) + 1)
         present = truth.any(0)
         return ((1 - dice) * present).sum() / present.sum() - (logarithm * weighted).sum() / weighted.sum()
+
+    def advance(self, progress: float) -> None:
+        for layer in self.layers.values():
+            assert isinstance(layer, Layer)
+            layer.settled = progress >= self.options.settle
 
     def optimiser(self, weight_decay: float) -> torch.optim.Optimizer:
         return Muon(self.parameters(), weight_decay)

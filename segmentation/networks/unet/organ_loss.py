@@ -6,7 +6,7 @@ from torch.nn import functional
 from phytoscan.segmentation.networks.unet.organs import COLUMNS, Lesson, Organ, Targets, Votes
 
 # Beside a weight of one for the classes. Blades matter most; the form is easily learnt.
-WEIGHTS: dict[Organ, float] = {"blade": 1.0, "leaf": 0.4, "main_stem": 1.0, "form": 0.1}
+WEIGHTS: dict[Organ, float] = {"blade": 1.0, "leaf": 0.4, "main_stem": 1.0, "form": 0.25}
 PAIR_WEIGHT, CENTRE_WEIGHT, SIZE_WEIGHT = 4.0, 0.7, 0.15  # The parts of a vote, brought to about one size.
 SHARPNESS = 6.0  # The logit of two equal votes belonging together. It falls to zero at a distance of one.
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from phytoscan.segmentation.model import plant_size
-from phytoscan.segmentation.networks.unet.voxels import locate
+from phytoscan.segmentation.networks.unet.voxels import Voxels, locate, voxelise
 
 VoxelRule = float | Literal["auto"]
 
@@ -25,10 +25,16 @@ class Resolution(NamedTuple):
     for_size: float
     for_spacing: float
     reference: float
+    size: float | None = None  # The plant's, in mm, if the network is told where on the plant each voxel lies.
 
     @property
     def cell(self) -> float:
         return max(self.for_size, self.for_spacing)
+
+    def voxelise(self, xyz: np.ndarray, colour: np.ndarray | None, turn: np.ndarray, levels: int) -> Voxels:
+        """The pyramid of points (N, 3) in mm, after the (3, 3) `turn`."""
+        cell = self.cell
+        return voxelise(xyz, colour, turn / cell, levels, self.reference / cell, self.size and self.size / cell)
 
     def thinned(self, kept: float) -> "Resolution":
         """For the same cloud with only this share of its points."""
@@ -43,7 +49,7 @@ def choose_resolution(xyz: np.ndarray, rule: VoxelRule) -> Resolution:
     low, high = np.quantile(np.ascontiguousarray(xyz.T), [STRAY_SHARE, 1 - STRAY_SHARE], axis=1, method="nearest")
     size = float((high - low.astype(float)).max()) or size
     for_size = max(size / MOST_ACROSS, min(FINEST_USEFUL, size / LEAST_ACROSS))
-    return Resolution(for_size, _cell_for_spacing(xyz, for_size), size / USUAL_ACROSS)
+    return Resolution(for_size, _cell_for_spacing(xyz, for_size), size / USUAL_ACROSS, size)
 
 
 def _cell_for_spacing(xyz: np.ndarray, about: float) -> float:

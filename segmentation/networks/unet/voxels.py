@@ -10,7 +10,7 @@ import numpy as np
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.jit import kernel
 
-VOXEL_FEATURES, POINT_FEATURES = 16, 8
+VOXEL_FEATURES, PLACE_FEATURES, POINT_FEATURES = 16, 8, 8
 _BITS, _FINE = 20, 256  # of a voxel's index along one axis, and steps within one voxel
 
 
@@ -28,7 +28,7 @@ class Level(NamedTuple):
 
 
 class Voxels(NamedTuple):
-    """`features` (V, 16) of the finest voxels, `levels` from fine to coarse, and N points.
+    """`features` (V, 16 or 24) of the finest voxels, `levels` from fine to coarse, and N points.
 
     `voxel` (N,) is each point's voxel and `points` (N, 8) its own place in it and its colour. `places` (V, 3) is
     the mean of each voxel's points, in voxels.
@@ -51,16 +51,27 @@ def seen_colours(cloud: Cloud) -> np.ndarray | None:
     return colour * (cloud.visible.view(np.uint8) @ np.ones(cloud.views, np.float32) > 0)[:, None]
 
 
-def voxelise(xyz: np.ndarray, colour: np.ndarray | None, matrix: np.ndarray, levels: int, zoom: float = 1.0) -> Voxels:
+def voxelise(
+    xyz: np.ndarray,
+    colour: np.ndarray | None,
+    matrix: np.ndarray,
+    levels: int,
+    zoom: float = 1.0,
+    across: float | None = None,
+) -> Voxels:
     """The pyramid of points (N, 3), which the (3, 3) `matrix` takes to units of the finest voxel.
 
     `colour` is as `seen_colours` gives it. `zoom` says how many times finer than the model's usual voxel that is.
+    For a plant that stands on the origin and is `across` voxels in size, eight more features say where each voxel is.
     """
-    keys, within = locate(xyz, matrix)
+    keys, within, corner = locate(xyz, matrix)
     voxel, keys = _number(keys, np.argsort(keys))
     colour = np.zeros((len(xyz), 3), np.uint8) if colour is None else np.ascontiguousarray(colour)
     features, points = _describe(voxel, len(keys), within, colour, float(np.log2(zoom)))
-    return Voxels(features, _pyramid(keys, levels), voxel, points, _places(keys, features))
+    places = _places(keys, features)
+    if across is not None:
+        features = _with_place(features, places, corner, across)
+    return Voxels(features, _pyramid(keys, levels), voxel, points, places)
 
 
 def join(parts: list[Voxels]) -> Voxels:
@@ -95,13 +106,13 @@ def _pyramid(keys: np.ndarray, levels: int) -> list[Level]:
     return result[::-1][:levels]
 
 
-def locate(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Z-order key (N,) of each point's voxel, and its place (N, 3) within that voxel, from 0 to 255."""
+def locate(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The Z-order key (N,) of each point's voxel, its place (N, 3) in it from 0 to 255, and the grid's corner (3,)."""
     return _morton(np.require(xyz, np.float32, ["C", "W"]), np.array(matrix, float, order="C"))
 
 
 @kernel
-def _morton(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _morton(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     lowest = np.full(3, np.inf)
     for point in range(len(xyz)):
         for axis in range(3):
@@ -120,7 +131,7 @@ def _morton(xyz: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray
             bits = (bits | bits << 4) & 0x10C30C30C30C30C3
             key |= ((bits | bits << 2) & 0x1249249249249249) << axis
         keys[point] = key
-    return keys, within
+    return keys, within, lowest
 
 
 @kernel
@@ -135,6 +146,25 @@ def _places(keys: np.ndarray, features: np.ndarray) -> np.ndarray:
             bits = (bits | bits >> 16) & 0x1F00000000FFFF
             places[voxel, axis] = ((bits | bits >> 32) & 0x1FFFFF) + 0.5 + features[voxel, axis] / 4
     return places
+
+
+@kernel(fastmath=True)
+def _with_place(features: np.ndarray, places: np.ndarray, corner: np.ndarray, across: float) -> np.ndarray:
+    """Adds the place as a share of the plant, the direction from its axis, and how near the axis and the base are.
+
+    Convolutions alone learn only slowly which way is outwards, and that is what parts one long leaf from the next.
+    """
+    result = np.empty((len(features), VOXEL_FEATURES + PLACE_FEATURES), np.float32)
+    for voxel in range(len(features)):
+        for column in range(VOXEL_FEATURES):
+            result[voxel, column] = features[voxel, column]
+        x, y, z = places[voxel, 0] + corner[0], places[voxel, 1] + corner[1], places[voxel, 2] + corner[2]
+        out, scale = np.hypot(x, y), 3 / across
+        shares = x * scale, y * scale, z * scale - 1, out * scale - 0.5
+        nearness = x / (out + 4), y / (out + 4), 8 / (out + 8), 8 / (max(z, 0.0) + 8)
+        for column, value in enumerate(shares + nearness):
+            result[voxel, VOXEL_FEATURES + column] = min(max(value, -4.0), 4.0)
+    return result
 
 
 @kernel
