@@ -20,11 +20,12 @@ def laser_scan(mesh: Mesh, points: int, rng: np.random.Generator) -> Cloud:
     """About `points` labelled points on thin surfaces, from a few views that are not quite in register."""
     cloud, spacing = _surface(mesh, points, rng)
     cloud, view = _seen(cloud, mesh, int(rng.integers(4, 13)), spacing, rng)
-    xyz = cloud.xyz + rng.normal(0, spacing * rng.uniform(0, 0.5), (view.max(initial=0) + 1, 3))[view]
+    error = _error_unit(mesh, spacing, rng)
+    xyz = cloud.xyz + rng.normal(0, error * rng.uniform(0, 0.5), (view.max(initial=0) + 1, 3))[view]
     # A round stalk scatters a beam more than a blade does.
-    noise = spacing * rng.uniform(0.02, 0.3) * np.where(cloud.label == FOLIAGE, 1, rng.uniform(1, 2.5))[:, None]
+    noise = error * rng.uniform(0.02, 0.3) * np.where(cloud.label == FOLIAGE, 1, rng.uniform(1, 2.5))[:, None]
     xyz += noise * (0.7 * rng.laplace(size=(len(xyz), 1)) * cloud.normals + 0.3 * rng.standard_normal(xyz.shape))
-    cloud = _thicken(replace(cloud, xyz=xyz), spacing * rng.uniform(0, 0.5) * (rng.random() < 0.5), spacing, rng)
+    cloud = _thicken(replace(cloud, xyz=xyz), error * rng.uniform(0, 0.5) * (rng.random() < 0.5), spacing, rng)
     return _thin(_with_holes(cloud, rng.uniform(0, 0.1) * (rng.random() < 0.3), spacing, rng), points, spacing, rng)
 
 
@@ -32,10 +33,16 @@ def phone_scan(mesh: Mesh, points: int, rng: np.random.Generator) -> Cloud:
     """About `points` labelled points on swollen, lumpy and holed surfaces, as photogrammetry meshes them."""
     cloud, spacing = _surface(mesh, points, rng)
     cloud, _ = _seen(cloud, mesh, int(rng.integers(8, 15)), spacing, rng)
-    cloud = _thicken(cloud, spacing * rng.uniform(0.3, 1.6), spacing, rng)
-    lumps = _smooth_noise(cloud.xyz, spacing * rng.uniform(6, 25), 3, rng) * spacing * rng.uniform(0.1, 0.7)
-    cloud = replace(cloud, xyz=cloud.xyz + lumps + rng.normal(0, spacing * rng.uniform(0.03, 0.4), lumps.shape))
+    error = _error_unit(mesh, spacing, rng)
+    cloud = _thicken(cloud, error * rng.uniform(0.3, 1.6), spacing, rng)
+    lumps = _smooth_noise(cloud.xyz, spacing * rng.uniform(6, 25), 3, rng) * error * rng.uniform(0.1, 0.7)
+    cloud = replace(cloud, xyz=cloud.xyz + lumps + rng.normal(0, error * rng.uniform(0.03, 0.4), lumps.shape))
     return _thin(_with_holes(cloud, 0.18 * rng.random() ** 2, spacing, rng), points, spacing, rng)
+
+
+def _error_unit(mesh: Mesh, spacing: float, rng: np.random.Generator) -> float:
+    """The mm that a scan's errors are measured in. Thinning a cloud widens its spacing, but not its errors."""
+    return min(spacing, float(np.ptp(mesh.vertices, axis=0).max()) / rng.uniform(90, 250))
 
 
 def _surface(mesh: Mesh, points: int, rng: np.random.Generator) -> tuple[Cloud, float]:

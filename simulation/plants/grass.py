@@ -68,7 +68,7 @@ def _culm(rng: np.random.Generator, habit: GrassHabit, colours: tuple[np.ndarray
     slender = habit.blade_width * np.interp(number, [0, 1, 2], [rng.uniform(2, 3.8), rng.uniform(0.9, 1.4), 1])
     width = grown * slender.clip(max=0.42) * rng.lognormal(0, 0.08, count) * (1 - 0.55 * youth)
 
-    gaps = habit.collar_gap * grown * rng.lognormal(0, 0.3, count) * ((age - habit.whorl) / 0.9).clip(0, 1)
+    gaps = habit.collar_gap * grown * rng.lognormal(0, 0.3, count) * ((age - habit.whorl + 0.8) / 1.4).clip(0, 1)
     gaps[0] = habit.first_sheath + rng.uniform(0, 0.35) * grown[0] * (number[0] > 0)
     collars = np.cumsum(gaps)
     stem = grow_stem(rng, collars[-1], habit.lean, rng.uniform(0.01, 0.05))
@@ -135,7 +135,7 @@ def _midribs(
     outward = np.column_stack([np.cos(bearing), np.sin(bearing), np.zeros(count)])
     older = 1 + 0.5 * (number[-1] - number[:, None]) / max(number[-1], 3)
     angle = habit.leaf_angle * draw(0.55, 1.35) * older * (1 - youth) ** 1.5 + draw(0.0, 0.1)
-    opening = np.where(youth > 0, draw(0.04, 0.25), draw(0.004, 0.06))
+    opening = np.where(youth > 0, draw(0.02, 0.18), draw(0.004, 0.06))
     tilt = 0.01 + angle * (1 - np.exp(-SHARE / opening))
     weight = np.interp(length / length.max(), [0.15, 0.8], [0.35, 1])[:, None] * (1 - youth) ** 1.3
     weight *= np.where(number[:, None] == 0, draw(0, 1.3), 1)

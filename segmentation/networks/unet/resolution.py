@@ -15,7 +15,7 @@ PER_SPACING = 1.6  # A voxel this many point spacings wide leaves a surface with
 # A voxel that follows the cloud.
 MOST_ACROSS = 350  # Voxels across a plant: 2 mm on a tomato that fills the booth, which parts its petiolules.
 FINEST_USEFUL, LEAST_ACROSS = 1.0, 160  # Finer voxels than this many mm only help a plant with fewer than that across.
-VOXELS_PER_POINT = 0.7  # Finer voxels would have no neighbours, and coarser ones would lose detail.
+VOXELS_PER_POINT = 0.75  # Finer voxels would have no neighbours, and coarser ones would lose detail.
 STRAY_SHARE = 0.001  # Of the points at either end of an axis, which do not count towards the plant's size.
 
 
