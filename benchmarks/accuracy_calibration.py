@@ -1,12 +1,14 @@
 """How true the calibrations are: on real data where `PHYTOSCAN_DATA` has it, and on rendered pictures.
 
-Name parts to run only those: real, check, booth, scans. All of them take about ten minutes of one core.
+Name parts to run only those: real, check, booth, scans, photo_turntable, mat.
 """
 
+import csv
 import sys
 import tempfile
 import tomllib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +24,12 @@ from benchmarks.calibration_scenes import (
     photograph,
     triangulate,
     volume_errors,
+    walk_round_mat,
 )
 from benchmarks.timing import print_table, real_data
 from benchmarks.turntable_scenes import HARSH, covered, fit_sphere, mesh_distances, tilted_rig
 from phytoscan.acquisition.opening import open_rig
+from phytoscan.app import run
 from phytoscan.app.calibrating.corner_tables import read_booth_corners
 from phytoscan.app.calibrating.live import calibrate_booth_live, calibrate_projector_live, calibrate_turntable_live
 from phytoscan.app.calibrating.recorded import calibrate_booth, calibrate_projector, calibrate_turntable
@@ -35,8 +39,9 @@ from phytoscan.app.clouds.carve import load_booth
 from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.checking import check_board
+from phytoscan.calibration.mat import pose_from_mat
 from phytoscan.calibration.plant_check import check_silhouettes
-from phytoscan.calibration.targets.boards import parse_board
+from phytoscan.calibration.targets.boards import MATS, parse_board
 from phytoscan.calibration.targets.detection import detect_board
 from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import invert, rigid, transform_points
@@ -217,8 +222,41 @@ def scans() -> None:
         print_table("Booth scan under its own calibration", header, [(f"{voxels:.4f}", *rest)])
 
 
+def photo_turntable() -> None:
+    """Calibrate live, scan and run, all with the default settings. The truth is used only for the score."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, truths = Path(scratch), {}
+        result = calibrate_turntable_live("photo-turntable-sim", BOOTH_BOARD, folder / "rig.json")
+        with open_rig("photo-turntable-sim", calibration=folder / "rig.json") as rig:
+            for plant in ("P1", "P2", "P3", "P4", "P5"):
+                scan(rig, plant, folder / "captures" / plant)
+                truths[plant] = rig.scene.plant.trait("height")
+        run(sorted((folder / "captures").iterdir()), folder / "results", jobs=1)
+        with (folder / "results" / "traits.csv").open(encoding="utf-8-sig") as table:
+            heights = [row for row in csv.DictReader(table) if row["trait"] == "height"]
+    degrees, millimetres = axis_errors(rig.scene.truth, result.calibration)
+    print(f"Calibration {result.verdict}: axis off by {degrees:.3f} degrees and {millimetres:.2f} mm")
+    rows = [
+        (h["plant"], truths[h["plant"]], h["value"], f"{float(h['value']) / truths[h['plant']] - 1:+.1%}", h["flag"])
+        for h in heights
+    ]
+    print_table("One camera and a turntable", ["plant", "height, mm", "measured", "error", "flag"], rows)
+
+
+def mat() -> None:
+    """Where a point 300 mm above the mat is triangulated, from 30 pictures taken at one height."""
+    rows, point = [], np.array([[50.0, -40, 300]])
+    for elevation in (20, 35, 50):
+        truth, pictures = walk_round_mat(MATS["a3"], 30, np.random.default_rng(elevation), elevation=elevation)
+        found = pose_from_mat({name: partial(np.asarray, picture) for name, picture in pictures.items()})
+        posed = [camera for camera in truth if camera.name not in found.left_out]
+        placed = triangulate(found.cameras, np.array([camera.project(point) for camera in posed]))
+        rows.append((elevation, len(posed), found.quality.verdict, float(np.linalg.norm(placed - point))))
+    print_table("A rendered walk round the A3 mat", ["degrees up", "posed of 30", "verdict", "error, mm"], rows)
+
+
 def main() -> None:
-    for part in (real, check, booth, scans):
+    for part in (real, check, booth, scans, photo_turntable, mat):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
 

@@ -17,7 +17,7 @@ from phytoscan.calibration.solving.initial import (
     single_lens,
     usual_lens,
 )
-from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, Model, known_cameras
+from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, RigParameters, known_cameras
 from phytoscan.calibration.solving.observations import Observations, Sightings, gather, listed
 from phytoscan.calibration.steps import as_step
 from phytoscan.calibration.targets.boards import Board
@@ -113,7 +113,9 @@ def _fit(seen: Observations, known: Sequence[Camera] | None, anchor: int | None,
     )
 
 
-def _world_from_chain(model: Model, seen: Observations, anchor: int | None, origin_at: np.ndarray) -> np.ndarray:
+def _world_from_chain(
+    model: RigParameters, seen: Observations, anchor: int | None, origin_at: np.ndarray
+) -> np.ndarray:
     if anchor is not None:
         # A board's z points into the paper.
         return rigid(np.diag([1.0, -1.0, -1.0]), origin_at) @ invert(model.world_from_board[anchor])

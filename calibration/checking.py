@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.calibration.solving.adjustment import Problem, adjust, noise_of, rms
 from phytoscan.calibration.solving.initial import place_boards
-from phytoscan.calibration.solving.model import CAMERA, POSE, Model, known_cameras, residuals
+from phytoscan.calibration.solving.model import CAMERA, POSE, RigParameters, known_cameras, residuals
 from phytoscan.calibration.solving.observations import Observations, gather, listed
 from phytoscan.calibration.targets.boards import Board
 from phytoscan.calibration.targets.detection import Detection
@@ -98,7 +98,7 @@ def check_board(
     model, seen = place_boards(*known_cameras(devices, gather(board, {"pose": views}, [d.name for d in devices])[0]))
     points = model.world_points(seen)
 
-    def posed(fitted: Model) -> list[Camera]:
+    def posed(fitted: RigParameters) -> list[Camera]:
         return [replace(d, camera_from_world=pose) for d, pose in zip(devices, fitted.camera_from_world, strict=True)]
 
     moved: list[int] = []
@@ -132,7 +132,7 @@ def check_board(
     return conclude(calibration, now, movements, doubt if rivals else None)
 
 
-def _release(model: Model, seen: Observations, cameras: list[int]) -> Model:
+def _release(model: RigParameters, seen: Observations, cameras: list[int]) -> RigParameters:
     """The board's pose fitted to all views, with these cameras free to have been knocked."""
     deviations, fitted = np.zeros((len(seen.cameras), CAMERA)), model
     deviations[cameras, POSE] = _KNOCK

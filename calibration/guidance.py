@@ -18,7 +18,7 @@ LEANS = {"left": (-1, 0), "up": (0, -1), "right": (1, 0), "down": (0, 1)}
 DEPTHS = ("midway", "near", "far")
 LEAN_DEGREES = 35.0
 MIN_VIEWS = 12
-_MIN_LEAN = np.sin(np.radians(18))
+_MIN_LEAN = np.sin(np.radians(18))  # About half of the lean that is asked for.
 _PATIENCE = 2  # Times a thing is asked for. A wall may stand where the board would have to be.
 
 

@@ -13,7 +13,7 @@ from phytoscan.calibration.solving.initial import (
     single_lens,
     usual_lens,
 )
-from phytoscan.calibration.solving.model import CAMERA, LENS, Model
+from phytoscan.calibration.solving.model import CAMERA, LENS, RigParameters
 from phytoscan.calibration.solving.observations import Observations, Sightings, gather, listed
 from phytoscan.calibration.steps import as_step
 from phytoscan.calibration.targets.boards import Board
@@ -51,7 +51,7 @@ def fit_lenses(seen: Observations, freedom: np.ndarray | float = 1.0) -> Fit:
     usual = np.array([usual_lens(size, lens[0]) for size, lens in zip(seen.sizes, lenses, strict=True)])
     deviations = np.zeros((count, CAMERA))
     deviations[:, LENS] = [lens_deviations(seen, camera) * freedom for camera in range(count)]
-    start = Model(lenses, np.tile(np.eye(4), (count, 1, 1)), np.tile(np.eye(4), (len(seen.poses), 1, 1)))
+    start = RigParameters(lenses, np.tile(np.eye(4), (count, 1, 1)), np.tile(np.eye(4), (len(seen.poses), 1, 1)))
     model, seen = place_boards(start, seen)
     return solve_with_flaws(
         Problem(replace(model, lenses=usual), deviations, shape_deviations(seen.board)), model, seen

@@ -23,8 +23,8 @@ from phytoscan.reconstruction.carving.volume import find_shared_volume
 TOLERANCE_PX = 4.0
 ROLL_DEGREES = 0.12
 MIN_VIEWS = 4
-_RAYS = 12_000
-_COARSE_SIDES = (240, 600)
+_RAYS = 12_000  # Outline rays from which the poses are refined.
+_COARSE_SIDES = (240, 600)  # Pixels: the picture sizes at which a large turn is found first.
 
 
 def check_silhouettes(calibration: Calibration, masks: dict[str, np.ndarray], tolerance: float | None = None) -> Check:

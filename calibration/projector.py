@@ -15,7 +15,7 @@ from phytoscan.calibration.solving.initial import (
     single_lens,
     usual_lens,
 )
-from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, Model, pinhole_lens
+from phytoscan.calibration.solving.model import CAMERA, LENS, POSE, RigParameters, pinhole_lens
 from phytoscan.calibration.solving.observations import Observations, gather, listed
 from phytoscan.calibration.steps import as_step
 from phytoscan.calibration.targets.boards import Board
@@ -67,7 +67,7 @@ def solve_projector(
         return refusal(f"{len(views)} of {len(poses)} poses can be used, and {MIN_POSES} are needed.", notes)
 
     seen = gather(board, views, (camera, PROJECTOR))[0]
-    model = Model(
+    model = RigParameters(
         np.array([single_lens(seen, 0)] * 2), np.tile(np.eye(4), (2, 1, 1)), np.tile(np.eye(4), (len(views), 1, 1))
     )
     model = place_boards(model, seen.where(seen.camera == 0))[0]
@@ -94,7 +94,7 @@ def _mirrored(board: Board, pose: LitBoard) -> bool:
     return handedness(pose.camera) * handedness(pose.projector) < 0
 
 
-def _with_projector(model: Model, seen: Observations) -> Model:
+def _with_projector(model: RigParameters, seen: Observations) -> RigParameters:
     """Resect the projector from the corners that the camera placed. This assumes nothing of its centre or aspect."""
     thrown = seen.where(seen.camera == 1)
     points, pixels = model.world_points(thrown), thrown.pixels
@@ -127,7 +127,7 @@ def _projection(points: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     return np.linalg.inv(to_square) @ np.linalg.eigh(design.T @ design)[1][:, 0].reshape(3, 4) @ to_unit
 
 
-def _fit(model: Model, seen: Observations) -> Fit:
+def _fit(model: RigParameters, seen: Observations) -> Fit:
     deviations = np.zeros((2, CAMERA))
     deviations[0, LENS], deviations[1, LENS] = lens_deviations(seen, 0), lens_deviations(seen, 1)
     # A projector's axis meets the edge of its picture or passes outside it, and diamond mirrors are not square.

@@ -22,7 +22,7 @@ from phytoscan.calibration.solving.model import (
     LENS,
     POSE,
     SHAPE,
-    Model,
+    RigParameters,
     apply,
     board_points,
     known_cameras,
@@ -53,7 +53,7 @@ MAX_STOPS = 720
 SWEEP_DEGREES = (100.0, 30.0)
 STOP_ERROR_DEGREES = (0.5, 3.0)
 FLAT_DEGREES = 3.0
-_SLIP_DEGREES = 0.2
+_SLIP_DEGREES = 0.2  # By which a stop is expected to miss its angle.
 
 # By (mounting, commanded degrees), one camera's detection, or several cameras' by their names.
 # A mounting is one board in one place on the table.
@@ -138,7 +138,7 @@ def _with_poses(calibration: Calibration | None, fit: Fit) -> Calibration:
     )
 
 
-def _free_poses(seen: Observations, calibration: Calibration | None) -> tuple[Problem, Model, Observations]:
+def _free_poses(seen: Observations, calibration: Calibration | None) -> tuple[Problem, RigParameters, Observations]:
     """The cameras' part of the problem, and a model in which each stop's board is placed by itself."""
     count = len(seen.cameras)
     only_poses = np.zeros((count, CAMERA))
@@ -163,7 +163,9 @@ def _neighbours(mounting: np.ndarray) -> np.ndarray:
     return np.array([(a, b) for a, b in pairwise(range(len(mounting))) if mounting[a] == mounting[b]])
 
 
-def _renumber(model: Model, seen: Observations, mounting: np.ndarray, angles: np.ndarray) -> tuple[Model, Observations]:
+def _renumber(
+    model: RigParameters, seen: Observations, mounting: np.ndarray, angles: np.ndarray
+) -> tuple[RigParameters, Observations]:
     """Number a symmetric board so that each stop is turned from the one before by about what was commanded."""
     boards, point, turns = model.world_from_board.copy(), seen.point.copy(), np.linalg.inv(half_turns(seen.board))
     for before, stop in _neighbours(mounting):
@@ -179,7 +181,7 @@ def _wrapped(degrees: np.ndarray) -> np.ndarray:
     return (degrees + 180) % 360 - 180
 
 
-def _first_table(model: Model, mounting: np.ndarray, angles: np.ndarray) -> tuple[_Table, float]:
+def _first_table(model: RigParameters, mounting: np.ndarray, angles: np.ndarray) -> tuple[_Table, float]:
     """A rough table, with its axis pointing up, and its scale."""
     boards, (before, after) = model.world_from_board, _neighbours(mounting).T
     moves, steps = boards[after] @ np.linalg.inv(boards[before]), angles[after] - angles[before]
@@ -207,7 +209,7 @@ def _first_table(model: Model, mounting: np.ndarray, angles: np.ndarray) -> tupl
     return _Table(world_from_axis, np.array(mounts), mounting, angles), scale
 
 
-def _fit(problem: Problem, model: Model, seen: Observations, table: _Table, scale: float) -> Fit:
+def _fit(problem: Problem, model: RigParameters, seen: Observations, table: _Table, scale: float) -> Fit:
     stops, shared = len(table.angles), 5 + 6 * len(table.axis_from_board)
     motion, deviations = np.zeros(shared + stops), np.r_[np.full(shared, np.inf), np.full(stops, _SLIP_DEGREES)]
     motion[4] = scale

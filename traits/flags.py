@@ -21,6 +21,10 @@ FLAGS = {
     "blank": Flag("fault", "A stop of the turntable gave no points.", "Check the projector and the exposure."),
     "poor_fit": Flag("fault", "The cloud covers little of the silhouettes.", "Check the calibration and backdrop."),
     "no_overlap": Flag("fault", "No other stop agrees with one of the stops.", "Scan again with more stops."),
+    "one_side": Flag("fault", "The stops show the plant from one side only.", "Scan with stops all the way round."),
+    "camera_frame": Flag(
+        "fault", "The rig has no calibrated table, so z is not up.", "Run `phytoscan calibrate turntable`."
+    ),
     "few_views": Flag("fault", "Too few views saw the plant, so its cloud is too fat.", "Use eight views or more."),
     "poor_calibration": Flag("fault", "The rig's calibration was judged poor.", "Calibrate the rig again."),
     # The cloud may not be what it is taken for.

@@ -66,9 +66,6 @@ def _opencv(calibration: Calibration) -> str:
         write_device(calibration.cameras[0], "camera", None)
         write_device(projector, "projector", projector.camera_from_world @ invert(pose))
         storage.write("row_shift", calibration.row_shift)
-        if table := calibration.turntable:
-            storage.write("camera_from_table", pose @ table.world_from_table())
-            storage.write("table_scale", table.scale)
     else:
         storage.startWriteStruct("cameras", cv2.FILE_NODE_SEQ)
         for camera in calibration.cameras:
@@ -77,6 +74,9 @@ def _opencv(calibration: Calibration) -> str:
             write_device(camera, "camera", camera.camera_from_world)
             storage.endWriteStruct()
         storage.endWriteStruct()
+    if table := calibration.turntable:
+        storage.write("camera_from_table", calibration.cameras[0].camera_from_world @ table.world_from_table())
+        storage.write("table_scale", table.scale)
     return storage.releaseAndGetString()
 
 

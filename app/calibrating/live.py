@@ -37,7 +37,7 @@ from phytoscan.core.threads import parallel_map
 
 log = logging.getLogger(__name__)
 
-_TRIES = 3
+_TRIES = 3  # At a step that fails, and at solving.
 _MORE_POSES = 5  # Asked for each time that the result is not good yet.
 
 

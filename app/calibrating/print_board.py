@@ -19,7 +19,7 @@ PAPERS = {
     "letter": (215.9, 279.4),
     "tabloid": (279.4, 431.8),
 }
-_MARGIN, _FOOTER, _RULER = 12.0, 20.0, 150
+_MARGIN, _FOOTER, _RULER = 12.0, 20.0, 150  # mm: what printers leave blank, the caption's room, the ruler's length.
 
 
 def _page(board: Board, paper: str | None) -> tuple[str, float, float]:

@@ -13,11 +13,14 @@ from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.cameras.opencv import StoredPair, read_opencv_pair
 from phytoscan.core.formats.files import PathLike, list_files, natural_key
 from phytoscan.core.formats.images import IMAGE_SUFFIXES, read_image
+from phytoscan.core.geometry import invert
 from phytoscan.core.patterns.check import check_frames
 from phytoscan.core.patterns.named import DLP4500, pattern_sequence
 from phytoscan.core.patterns.sequence import MAX_STOPS, PatternSequence
+from phytoscan.core.rigs import TURNTABLE
 from phytoscan.core.threads import parallel_map
 
+_DECODED_STOPS = 3  # Enough to refute a description, which is the same for all.
 _COLOUR = re.compile(r"(colou?r|texture|rgb)([\s_-]*\d+)?", re.IGNORECASE)
 
 
@@ -41,29 +44,48 @@ def import_patterns(
     `patterns` is a layout's name or a TOML file. `calibration` is our JSON file, or an OpenCV XML or YAML one that
     `keys`, `units` and `inverse` describe as in `read_opencv_pair`; `projector` is its (columns, rows) if it does not
     say. The stops are at `angles`, or `step` degrees apart, or evenly round the circle. A picture named colour,
-    color, texture or rgb is a stop's colour frame. A black, repeated or late frame is refused.
+    color, texture or rgb is a stop's colour frame. A black, repeated or late frame is refused, and so is a
+    description of the patterns or a pose that the frames refute.
     """
+    from phytoscan.reconstruction.structured_light.depth.stops import DepthReader
+
     places, angles = in_turn(folders, angles, step)
     stops = [_stop_files(folder) for folder in places]
     height, width = read_image(stops[0][0][0]).shape[:2]
+    stored: Calibration | StoredPair
     with naming(calibration):
-        ours = Path(calibration).suffix.lower() == ".json"
-        stored = read_calibration(calibration) if ours else read_opencv_pair(calibration, keys, units, inverse)
+        if Path(calibration).suffix.lower() != ".json":
+            stored = read_opencv_pair(calibration, keys, units, inverse)
+        else:
+            stored = _with_inverse_pose(read_calibration(calibration)) if inverse else read_calibration(calibration)
     rig, sequence = _describe_rig(stored, calibration, patterns, projector, (width, height), stops[0][0])
-    camera = rig.cameras[0].name
-    with CaptureWriter(output, "turntable", plant or Path(output).resolve().name, rig, time) as writer:
+    camera, reader = rig.cameras[0].name, DepthReader(rig, sequence)
+    with CaptureWriter(output, TURNTABLE.name, plant or Path(output).resolve().name, rig, time) as writer:
         for stop, (files, colour) in enumerate(stops):
             frames = parallel_map(read_image, files)
             for path, frame in zip(files, frames, strict=True):
                 rig.cameras[0].check_image(frame.shape, path)
             with naming(places[stop]):
-                check_frames(frames, sequence, files)
+                if stop < _DECODED_STOPS:
+                    reader.read(frames, files)
+                else:
+                    check_frames(frames, sequence, files)
             for index, (path, frame) in enumerate(zip(files, frames, strict=True)):
                 writer.add(frame, "pattern", camera, stop, index, original=path)
             if colour:
                 writer.add(read_image(colour), "colour", camera, stop, original=colour)
+        with naming(patterns):
+            reader.check_description()
         source = {"calibration": Path(calibration).name, "folders": [folder.name for folder in places]}
         return writer.finish(tuple(angles), sequence.to_dict(), {"imported": source})
+
+
+def _with_inverse_pose(calibration: Calibration) -> Calibration:
+    if calibration.projector is None:
+        return calibration
+    camera_from_world, projector = calibration.cameras[0].camera_from_world, calibration.projector
+    pose = camera_from_world @ invert(projector.camera_from_world) @ camera_from_world
+    return replace(calibration, projector=replace(projector, camera_from_world=pose))
 
 
 def in_turn(

@@ -1,17 +1,17 @@
 """Turntable captures and ready-made partial clouds, from disk to one cloud."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from phytoscan.app.capturing.import_patterns import in_turn
+from phytoscan.app.clouds.output import check_cloud_output, write_reconstruction
 from phytoscan.core.calibration import Calibration
 from phytoscan.core.capture import MANIFEST, Capture, Frame
 from phytoscan.core.cloud import Reconstruction
 from phytoscan.core.errors import InputError
-from phytoscan.core.formats.clouds.dispatch import check_cloud_name, read_cloud, write_cloud
-from phytoscan.core.formats.files import PathLike, write_json
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.images import as_grey
 from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.settings import validate
@@ -73,19 +73,17 @@ def stitch(
     up: str = "z",
     voxel: float | None = None,
     sigma: float | None = None,
+    keep_backdrop: bool = False,
 ) -> Reconstruction:
     """Stitch partial clouds, each in the scanner's own frame, and write the result with its summary beside it.
 
     They were taken at about `angles`, or `step` degrees apart, or evenly round the circle, turning either way about
-    the axis `up`. The result is in the first cloud's frame, in millimetres with z up.
+    the axis `up`. The result is in the first cloud's frame, in millimetres with z up. Walls and a floor that stood
+    still are cut out, unless `keep_backdrop` is set.
     """
-    if output is not None:
-        check_cloud_name(output)
-    settings = validate(TurntableSettings, {"voxel": voxel, "sigma": sigma}, "settings")
+    check_cloud_output(output, clouds)
+    settings = validate(TurntableSettings, {"voxel": voxel, "sigma": sigma, "keep_backdrop": keep_backdrop}, "settings")
     paths, angles = in_turn(clouds, angles, step)
     parts = [read_cloud(path, units, up, drop_invalid=True) for path in paths]
     result = stitch_clouds(parts, angles, settings, names=paths)
-    if output is not None:
-        write_cloud(output, result.cloud)
-        write_json(Path(output).with_suffix(".json"), result.summary)
-    return result
+    return result if output is None else write_reconstruction(output, result)

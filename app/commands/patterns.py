@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from phytoscan.app.commands.files import imports
+from phytoscan.app.commands.options import Units, output_option
 from phytoscan.core.errors import InputError
 
 commands = typer.Typer()
@@ -41,7 +42,7 @@ def patterns(
         ),
     ],
     calibration: Annotated[Path, Option(metavar="FILE", help="phytoscan's JSON, or OpenCV's XML or YAML.")],
-    output: Annotated[Path, Option("--output", "-o", help="The capture folder to make.")],
+    output: Annotated[Path, output_option("The capture folder to make.")],
     angles: Angles = None,
     step: Step = None,
     projector: Annotated[
@@ -53,7 +54,7 @@ def patterns(
     ] = None,
     units: Annotated[str, Option(metavar="m|cm|mm", help="Of an OpenCV file's translation.")] = "mm",
     inverse: Annotated[
-        bool, Option("--inverse-pose", help="An OpenCV file's pose runs from the projector to the camera.")
+        bool, Option("--inverse-pose", help="The calibration's pose runs from the projector to the camera.")
     ] = False,
     plant: Annotated[str | None, Option("--id", help="The plant's id. Default: the capture's name.")] = None,
     time: Annotated[str | None, Option(help="When it was scanned, as 2026-05-27T14:30. Default: now.")] = None,
@@ -83,18 +84,31 @@ def patterns(
 @commands.command()
 def stitch(
     clouds: Annotated[list[Path], Argument(metavar="CLOUD...", help="Partial clouds, each in the scanner's frame.")],
-    output: Annotated[Path, Option("--output", "-o", help="The cloud to write. Its summary goes beside it.")],
+    output: Annotated[Path, output_option("The cloud to write. Its summary goes beside it.")],
     angles: Angles = None,
     step: Step = None,
-    units: Annotated[str, Option(metavar="m|cm|mm", help="The units of the clouds.")] = "mm",
+    units: Units = "mm",
     up: Annotated[str, Option(metavar="x|y|z", help="The table's axis in the clouds; -y for a camera's frame.")] = "z",
     voxel: Annotated[float | None, Option(metavar="MM", help="The result's spacing. Default: the clouds' own.")] = None,
     sigma: Annotated[float | None, Option(metavar="MM", help="Of the Gaussian filter; 0 for none.")] = None,
+    keep_backdrop: Annotated[
+        bool, Option("--keep-backdrop", help="Leave in walls and a floor that stood still.")
+    ] = False,
 ) -> None:
     """Register and fuse partial clouds that were taken at roughly known turntable angles."""
     from phytoscan.app.clouds.stitch import stitch
 
-    result = stitch(clouds, output, angles=_angles(angles), step=step, units=units, up=up, voxel=voxel, sigma=sigma)
+    result = stitch(
+        clouds,
+        output,
+        angles=_angles(angles),
+        step=step,
+        units=units,
+        up=up,
+        voxel=voxel,
+        sigma=sigma,
+        keep_backdrop=keep_backdrop,
+    )
     for stop in result.summary["stops"]:
         fit = "no overlap" if stop["residual_mm"] is None else f"residual {stop['residual_mm']:.3f} mm"
         print(f"{stop['name']}: turned {stop['turn']:.2f} degrees, {fit}")

@@ -7,14 +7,14 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from phytoscan.calibration.solving.model import CAMERA, SHAPE, Model, linearise, residuals, transforms, twists
+from phytoscan.calibration.solving.model import CAMERA, SHAPE, RigParameters, linearise, residuals, transforms, twists
 from phytoscan.calibration.solving.observations import Observations
 from phytoscan.core.threads import parallel_ranges
 
 OUTLIER_SIGMAS = 5.0
 MIN_NOISE_PX = 0.01
-_RAYLEIGH_MEDIAN = 1.1774
-_SHARED = CAMERA + SHAPE
+_RAYLEIGH_MEDIAN = 1.1774  # The median length of a 2D error whose coordinates have a deviation of one.
+_SHARED = CAMERA + SHAPE  # The unknowns that a view shares with others.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +22,12 @@ class Problem:
     """Which unknowns may move, and how far from `expected`: a standard deviation each, 0 for fixed and inf for free.
 
     `cameras` is (c, 15) and `shape` (9,). Board poses are free, but for `fixed_pose`, unless `carry` gives them all as
-    a function of `Model.motion`, whose deviations are `motion` and whose last `per_pose` entries each belong to one
-    pose. `noise` in pixels weighs the data against these priors. `roughness` is the deviation of `Model.bumps` in
-    millimetres for each pixel of noise; `flaws.fit_bumps` solves for them.
+    a function of the model's `motion`, whose deviations are `motion` here and whose last `per_pose` entries each belong
+    to one pose. `noise` in pixels weighs the data against these priors. `roughness` is the deviation of the model's
+    `bumps` in millimetres for each pixel of noise; `flaws.fit_bumps` solves for them.
     """
 
-    expected: Model
+    expected: RigParameters
     cameras: np.ndarray
     shape: np.ndarray = field(default_factory=lambda: np.zeros(SHAPE))
     fixed_pose: int | None = None
@@ -51,7 +51,7 @@ class Fit:
     """A solved problem. `errors` (n, 2) covers all of `seen`, and `kept` (n,) marks the rows that are not outliers."""
 
     problem: Problem
-    model: Model
+    model: RigParameters
     seen: Observations
     errors: np.ndarray
     kept: np.ndarray
@@ -60,7 +60,7 @@ class Fit:
 class NormalEquations:
     """The Gauss-Newton system at a model, as blocks: shared unknowns, board poses, and what couples the two."""
 
-    def __init__(self, problem: Problem, model: Model, seen: Observations, weights: np.ndarray):
+    def __init__(self, problem: Problem, model: RigParameters, seen: Observations, weights: np.ndarray):
         grams = np.concatenate(parallel_ranges(_grams, len(seen.edges) - 1, model, seen, weights, grain=100))
         camera, pose = seen.camera[seen.edges[:-1]], seen.pose[seen.edges[:-1]]
         count, poses = len(problem.deviations), len(seen.poses)
@@ -111,7 +111,7 @@ class NormalEquations:
         return shared, poses
 
 
-def _grams(start: int, stop: int, model: Model, seen: Observations, weights: np.ndarray) -> np.ndarray:
+def _grams(start: int, stop: int, model: RigParameters, seen: Observations, weights: np.ndarray) -> np.ndarray:
     """(views, 31, 31) products of each view's derivatives and residuals, a few views at a time to stay in cache."""
     grams = np.empty((stop - start, _SHARED + 7, _SHARED + 7))
     for first in range(start, stop, 64):
@@ -126,11 +126,16 @@ def _grams(start: int, stop: int, model: Model, seen: Observations, weights: np.
 
 
 def adjust(
-    problem: Problem, model: Model, seen: Observations, scale: float = np.inf, rounds: int = 60, tolerance: float = 1e-6
-) -> Model:
+    problem: Problem,
+    model: RigParameters,
+    seen: Observations,
+    scale: float = np.inf,
+    rounds: int = 60,
+    tolerance: float = 1e-6,
+) -> RigParameters:
     """Minimise the reprojection error from `model`. Errors beyond `scale` pixels count less (Cauchy's loss)."""
 
-    def evaluate(model: Model) -> tuple[float, np.ndarray]:
+    def evaluate(model: RigParameters) -> tuple[float, np.ndarray]:
         squares = (residuals(model, seen) ** 2).sum(axis=1)
         loss = squares if np.isinf(scale) else scale**2 * np.log1p(squares / scale**2)
         return loss.sum() + problem.precision @ model.minus(problem.expected) ** 2, 1 / (1 + squares / scale**2)
@@ -156,7 +161,7 @@ def adjust(
     return model
 
 
-def _stepped(problem: Problem, model: Model, shared: np.ndarray, poses: np.ndarray) -> Model:
+def _stepped(problem: Problem, model: RigParameters, shared: np.ndarray, poses: np.ndarray) -> RigParameters:
     model = model.plus(shared)
     boards = problem.carry(model.motion) if problem.carry else model.world_from_board @ transforms(poses)
     return replace(model, world_from_board=boards)
@@ -172,7 +177,7 @@ def rms(errors: np.ndarray) -> float:
     return float(np.sqrt(np.mean((errors**2).sum(axis=1))))
 
 
-def solve(problem: Problem, model: Model, seen: Observations) -> Fit:
+def solve(problem: Problem, model: RigParameters, seen: Observations) -> Fit:
     """Adjust with a loss that tightens as the fit improves, reject the outliers, and finish by least squares."""
     noise = noise_of(residuals(model, seen))
     for _ in range(6):

@@ -6,11 +6,11 @@ import numpy as np
 
 from phytoscan.calibration.solving.adjustment import Fit, Problem, adjust, noise_of, solve
 from phytoscan.calibration.solving.initial import half_turns
-from phytoscan.calibration.solving.model import SHIFT, Model, apply, board_points, camera_derivatives, project
+from phytoscan.calibration.solving.model import SHIFT, RigParameters, apply, board_points, camera_derivatives, project
 from phytoscan.calibration.solving.observations import Observations
 
 
-def solve_with_flaws(problem: Problem, model: Model, seen: Observations) -> Fit:
+def solve_with_flaws(problem: Problem, model: RigParameters, seen: Observations) -> Fit:
     """`solve`, letting each point of the board move as far as its errors repeat from pose to pose."""
     if len(seen.board.renumberings) > 1:
         model, seen = _same_way_round(solve(replace(problem, shape=0 * problem.shape), model, seen))
@@ -28,7 +28,7 @@ def solve_with_flaws(problem: Problem, model: Model, seen: Observations) -> Fit:
     return solve(problem, model, seen)
 
 
-def _by_point(model: Model, seen: Observations, apart: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def _by_point(model: RigParameters, seen: Observations, apart: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Normal equations (points, 3, 3) and (points, 3) of the bumps; `apart` puts an axis of poses in front."""
     camera_from_board = model.camera_from_world[seen.camera] @ model.world_from_board[seen.pose]
     local, lenses = apply(camera_from_board, model.points(seen.board)[seen.point]), model.lenses[seen.camera]
@@ -48,7 +48,7 @@ def _evidence(normal: np.ndarray, pull: np.ndarray, roughness: float, noise: flo
     return float(explained - np.linalg.slogdet(matrix)[1].sum())
 
 
-def fit_bumps(problem: Problem, model: Model, seen: Observations) -> Model:
+def fit_bumps(problem: Problem, model: RigParameters, seen: Observations) -> RigParameters:
     """The model with its bumps solved afresh. They neither move, turn nor scale the board as a whole."""
     if not problem.roughness:
         return model
@@ -59,7 +59,7 @@ def fit_bumps(problem: Problem, model: Model, seen: Observations) -> Model:
     return replace(model, bumps=(bumps - basis @ (bumps @ basis)).reshape(-1, 3))
 
 
-def _same_way_round(fit: Fit) -> tuple[Model, Observations]:
+def _same_way_round(fit: Fit) -> tuple[RigParameters, Observations]:
     """Renumber the poses of a symmetric board so that its flaws fall on the same points in all of them."""
     seen, turns, ids = fit.seen, half_turns(fit.seen.board), fit.seen.board.renumberings
     normal, pull = _by_point(fit.model, seen.where(fit.kept), apart=True)

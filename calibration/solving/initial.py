@@ -10,7 +10,7 @@ from phytoscan.calibration.solving.model import (
     CAMERA,
     LENS,
     SHAPE,
-    Model,
+    RigParameters,
     apply,
     board_points,
     lens_matrix,
@@ -77,7 +77,7 @@ def single_lens(seen: Observations, camera: int) -> np.ndarray:
     own, size = seen.where(seen.camera == camera), seen.sizes[camera]
     poses, pose = np.unique(own.pose, return_inverse=True)
     own = replace(own, cameras=("",), sizes=(size,), poses=("",) * len(poses), camera=0 * own.camera, pose=pose)
-    start = Model(usual_lens(size, _first_focal(own, size))[None], np.eye(4)[None], np.zeros((0, 4, 4)))
+    start = RigParameters(usual_lens(size, _first_focal(own, size))[None], np.eye(4)[None], np.zeros((0, 4, 4)))
     deviations = np.zeros((1, CAMERA))
     deviations[0, LENS] = lens_deviations(own, 0) * [1, 0, 0.2, 0.2, 1, 0.3, 0, 0, 0]
     deviations[0, LENS.start] = start.lenses[0, 0]
@@ -120,7 +120,7 @@ def _agreement(misfits: list[np.ndarray]) -> np.ndarray:
     return np.sum([np.log1p(misfit.min(axis=1) / 3) for misfit in misfits], axis=0)
 
 
-def place_board(model: Model, seen: Observations, pose: int, cameras: list[int]) -> np.ndarray:
+def place_board(model: RigParameters, seen: Observations, pose: int, cameras: list[int]) -> np.ndarray:
     """The `world_from_board`, of those that single cameras suggest, on which `cameras` agree best."""
     views = {camera: seen.views[camera, pose] for camera in cameras}
     largest = sorted(cameras, key=lambda camera: views[camera].start - views[camera].stop)[:4]
@@ -131,7 +131,7 @@ def place_board(model: Model, seen: Observations, pose: int, cameras: list[int])
     return options[np.argmin(_agreement(misfits))]
 
 
-def place_boards(model: Model, seen: Observations) -> tuple[Model, Observations]:
+def place_boards(model: RigParameters, seen: Observations) -> tuple[RigParameters, Observations]:
     """Every board pose under known cameras, and the observations renumbered to suit where the board is symmetric."""
     boards, point = model.world_from_board.copy(), seen.point.copy()
     for pose, sees in enumerate(seen.seen.T):
@@ -144,9 +144,9 @@ def place_boards(model: Model, seen: Observations) -> tuple[Model, Observations]
     return replace(model, world_from_board=boards), replace(seen, point=point)
 
 
-def chain_cameras(lenses: np.ndarray, seen: Observations) -> tuple[Model, Observations]:
+def chain_cameras(lenses: np.ndarray, seen: Observations) -> tuple[RigParameters, Observations]:
     """Poses for linked cameras and their boards. The camera with the most in common with those placed comes next."""
-    model = Model(lenses, np.tile(np.eye(4), (len(lenses), 1, 1)), np.tile(np.eye(4), (len(seen.poses), 1, 1)))
+    model = RigParameters(lenses, np.tile(np.eye(4), (len(lenses), 1, 1)), np.tile(np.eye(4), (len(seen.poses), 1, 1)))
     corners = np.zeros(seen.seen.shape)
     np.add.at(corners, (seen.camera, seen.pose), 1)
     placed: list[int] = []
@@ -165,7 +165,7 @@ def chain_cameras(lenses: np.ndarray, seen: Observations) -> tuple[Model, Observ
     return place_boards(model, seen)
 
 
-def _place_camera(model: Model, seen: Observations, camera: int, poses: list[int]) -> np.ndarray:
+def _place_camera(model: RigParameters, seen: Observations, camera: int, poses: list[int]) -> np.ndarray:
     lens, boards, turns = model.lenses[camera], model.world_from_board, half_turns(seen.board)
     views = {pose: seen.views[camera, pose] for pose in poses}
     options = np.concatenate(

@@ -20,7 +20,7 @@ SHAPE = 9
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class RigParameters:
     """`lenses` (c, 9), `camera_from_world` (c, 4, 4) and `world_from_board` (p, 4, 4).
 
     `shape` (9,) is how the board departs from its drawing, in millimetres at its edge, and `bumps` (points, 3) what
@@ -34,11 +34,11 @@ class Model:
     motion: np.ndarray = field(default_factory=lambda: np.zeros(0))
     bumps: np.ndarray = field(default_factory=lambda: np.zeros((1, 3)))
 
-    def plus(self, step: np.ndarray) -> "Model":
+    def plus(self, step: np.ndarray) -> "RigParameters":
         """After a step in the shared unknowns: every camera's 15, the shape, then the motion."""
         cameras, shape, motion = np.split(step, np.cumsum([CAMERA * len(self.lenses), SHAPE]))
         cameras = cameras.reshape(-1, CAMERA)
-        return Model(
+        return RigParameters(
             self.lenses + cameras[:, LENS],
             transforms(cameras[:, POSE]) @ self.camera_from_world,
             self.world_from_board,
@@ -47,13 +47,13 @@ class Model:
             self.bumps,
         )
 
-    def minus(self, other: "Model") -> np.ndarray:
+    def minus(self, other: "RigParameters") -> np.ndarray:
         """The step that `other.plus` turns into this model."""
         poses = twists(self.camera_from_world @ np.linalg.inv(other.camera_from_world))
         cameras = np.hstack([poses, self.lenses - other.lenses])
         return np.concatenate([cameras.ravel(), self.shape - other.shape, self.motion - other.motion])
 
-    def moved(self, new_from_world: np.ndarray) -> "Model":
+    def moved(self, new_from_world: np.ndarray) -> "RigParameters":
         """The same rig in another world frame."""
         return replace(
             self,
@@ -128,7 +128,7 @@ def project(lenses: np.ndarray, local: np.ndarray) -> np.ndarray:
     return np.stack([f * x + cx, f * aspect * y + cy], axis=-1)
 
 
-def residuals(model: Model, seen: Observations) -> np.ndarray:
+def residuals(model: RigParameters, seen: Observations) -> np.ndarray:
     """(n, 2) predicted less observed pixels."""
     local = apply(model.camera_from_world[seen.camera], model.world_points(seen))
     return project(model.lenses[seen.camera], local) - seen.pixels
@@ -157,7 +157,7 @@ def camera_derivatives(lenses: np.ndarray, local: np.ndarray) -> np.ndarray:
     return out.T
 
 
-def linearise(model: Model, seen: Observations) -> np.ndarray:
+def linearise(model: RigParameters, seen: Observations) -> np.ndarray:
     """(n, 2, 31): each residual's derivatives by its camera (15), the shape (9) and its board pose (6), then itself."""
     counts, first = np.diff(seen.edges), seen.edges[:-1]
     by_view = model.camera_from_world[seen.camera[first]] @ model.world_from_board[seen.pose[first]]
@@ -173,7 +173,7 @@ def linearise(model: Model, seen: Observations) -> np.ndarray:
     )
 
 
-def known_cameras(cameras: list[Camera], seen: Observations) -> tuple[Model, Observations]:
+def known_cameras(cameras: list[Camera], seen: Observations) -> tuple[RigParameters, Observations]:
     """A model of calibrated cameras, and the observations as pinhole cameras would have made them.
 
     This lets lenses with skew or further distortion terms be held fixed. Board poses are left at the identity.
@@ -185,4 +185,4 @@ def known_cameras(cameras: list[Camera], seen: Observations) -> tuple[Model, Obs
             camera.check_image(seen.sizes[index][::-1], "the board's picture")
             pixels[rows] = camera.normalise(pixels[rows]) * [lens[0], lens[0] * lens[1]] + lens[2:4]
     poses = np.array([camera.camera_from_world for camera in cameras])
-    return Model(lenses, poses, np.tile(np.eye(4), (len(seen.poses), 1, 1))), replace(seen, pixels=pixels)
+    return RigParameters(lenses, poses, np.tile(np.eye(4), (len(seen.poses), 1, 1))), replace(seen, pixels=pixels)

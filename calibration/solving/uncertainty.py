@@ -6,14 +6,14 @@ import numpy as np
 
 from phytoscan.calibration.solving.adjustment import Fit, adjust
 from phytoscan.calibration.solving.flaws import fit_bumps
-from phytoscan.calibration.solving.model import CAMERA, LENS, SHIFT, Model, apply, camera_derivatives, residuals
+from phytoscan.calibration.solving.model import CAMERA, LENS, SHIFT, RigParameters, apply, camera_derivatives, residuals
 from phytoscan.core.camera import Camera
 
 FOLDS = 10
 CONFIDENCE = 0.99
 # An error that every pose shares leaves no residual. The corner finder has this much under a strong lens.
 BIAS_PX = 0.02
-_DRAWS = 1000
+_DRAWS = 1000  # Enough to place the 99th percentile.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ def working_volume(cameras: tuple[Camera, ...], bounds: np.ndarray) -> np.ndarra
     return points[counts >= max(2, counts.max() / 2)]
 
 
-def triangulation_shifts(model: Model, sees: np.ndarray, points: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def triangulation_shifts(model: RigParameters, sees: np.ndarray, points: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """(..., n, 3) millimetres by which points (n, 3) move under errors (..., unknowns). `sees` is (cameras, n)."""
     normal, pulls = np.tile(1e-9 * np.eye(3), (len(points), 1, 1)), []
     for lens, pose, visible in zip(model.lenses, model.camera_from_world, sees, strict=True):

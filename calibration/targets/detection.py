@@ -10,7 +10,7 @@ from phytoscan.calibration.targets.subpixel import paper_colour, refine_corners,
 from phytoscan.core.formats.images import as_grey
 
 MIN_CORNERS = 4
-_SEARCH_SIDE = 2000
+_SEARCH_SIDE = 2000  # Pixels. Larger pictures are searched reduced, and refined whole.
 
 Found = tuple[np.ndarray, np.ndarray] | None
 

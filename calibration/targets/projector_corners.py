@@ -15,7 +15,7 @@ from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.reconstruction.structured_light.decoding.stack import Decoded, DecodeSettings, as_stack, decode, texture
 
 _REACH = 1.0  # Squares on each side of a corner whose pixels count.
-_SAMPLES = 41
+_SAMPLES = 41  # Along each side of that patch.
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import numpy as np
 from phytoscan.calibration.targets.boards import Board
 
 MAX_ASYMMETRY = 0.3
-_ARM_PX = 24.0
+_ARM_PX = 24.0  # How far from a corner its edges are read.
 
 
 def local_homographies(board: Board, ids: np.ndarray, pixels: np.ndarray) -> np.ndarray:

@@ -15,9 +15,9 @@ from phytoscan.core.patterns.sequence import Gray, PatternSequence, Phase
 
 Frames = np.ndarray | Sequence[np.ndarray]
 
-_GRID = 60_000
-_SAMPLES = 4000
-_ENOUGH = 30
+_GRID = 60_000  # Pixels to which the frames are thinned.
+_SAMPLES = 4000  # Lit pixels on which the rules are tested.
+_ENOUGH = 30  # Pixels. Fewer could break a rule by noise alone.
 
 
 @dataclass(frozen=True)

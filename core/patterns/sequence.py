@@ -1,4 +1,4 @@
-"""What the projector shows at one stop, as plain data. `pattern_layouts` has the sequences that go by a name."""
+"""What the projector shows at one stop, as plain data. `named` has the sequences that go by a name."""
 
 import math
 from collections.abc import Iterator
@@ -249,7 +249,14 @@ class PatternSequence(Settings):
     @classmethod
     def from_dict(cls, data: dict[str, Any], source: object = "pattern sequence") -> Self:
         check_format(data.get("format", FORMAT), source)
-        return validate(cls, {key: value for key, value in data.items() if key != "format"}, source)
+        fields = {key: value for key, value in data.items() if key != "format"}
+        if isinstance(blocks := fields.get("blocks"), list):
+            fields["blocks"] = [_in_lower_case(block) if isinstance(block, dict) else block for block in blocks]
+        return validate(cls, fields, source)
+
+
+def _in_lower_case(block: dict[str, Any]) -> dict[str, Any]:
+    return {key: value.lower() if isinstance(value, str) else value for key, value in block.items()}
 
 
 def beats(periods: list[float], extent: int) -> list[np.ndarray]:

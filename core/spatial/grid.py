@@ -8,8 +8,8 @@ import numpy as np
 from phytoscan.core.jit import kernel
 
 _BITS = 21  # For each axis, so a grid reaches a million cells each way from the origin.
-_HALF = 1 << (_BITS - 1)
-_OFFSET = 0.137  # Cells. It keeps cell faces off the planes of a voxel lattice, where rounding would pick the cell.
+REACH_CELLS = 1 << (_BITS - 1)
+FACE_OFFSET = 0.137  # Cells. It keeps faces off the planes of a voxel lattice, where rounding would pick the cell.
 _HASH = 0x2545F4914F6CDD1D
 
 
@@ -18,7 +18,9 @@ def cell_key(points: np.ndarray, i: int, size: float) -> int:
     """For kernels: the key of the cell of side `size` that holds `points[i, :3]`. Keys sort by x, then y, then z."""
     key: Any = 0
     for axis in range(3):
-        key = key << _BITS | np.int64(min(max(points[i, axis] / size + _OFFSET + _HALF, 2.0), 2.0 * _HALF - 3))
+        key = key << _BITS | np.int64(
+            min(max(points[i, axis] / size + FACE_OFFSET + REACH_CELLS, 2.0), 2.0 * REACH_CELLS - 3)
+        )
     return key
 
 

@@ -7,18 +7,22 @@ import numpy as np
 from phytoscan.core.cloud import Cloud, Reconstruction
 from phytoscan.core.errors import InputError, import_open3d
 from phytoscan.core.geometry import invert, rotation_angle
+from phytoscan.core.rigs import TURNTABLE
+from phytoscan.core.spatial import sampling
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.structured_light.settings import TurntableSettings
 from phytoscan.reconstruction.structured_light.stitching.fusion import clean, fuse
 from phytoscan.reconstruction.structured_light.stitching.initial_poses import find_poses
+from phytoscan.reconstruction.structured_light.stitching.still_parts import find_still_parts
 from phytoscan.reconstruction.structured_light.stitching.surfels import NORMAL, XYZ, Neighbours, moved
 
 LEAST_POINTS = 200
 MOST_POINTS = 30_000_000
 
-_NEIGHBOURS = 16
-_FIRMLY_FACING = 0.5
+_LEAST_SIZE_MM = 3.0  # Anything smaller is taken to be in metres.
+_NEIGHBOURS = 16  # That a normal is fitted to.
+_FIRMLY_FACING = 0.5  # The cosine, to the scanner, past which a normal's direction is beyond doubt.
 
 
 def stitch_clouds(
@@ -30,14 +34,20 @@ def stitch_clouds(
     """Register and fuse clouds taken at about these `angles` (degrees) round z, each in the scanner's own frame.
 
     The result is in the first cloud's frame; the summary has each one's `pose` in it. A view's colour is that of its
-    own nearest point, or the blend of the others' where it has none. Of `settings`, `voxel` and `sigma` apply.
+    own nearest point, or the blend of the others' where it has none. Walls and a floor that stood still are cut
+    out first. Of `settings`, `voxel`, `sigma` and `keep_backdrop` apply.
     """
     settings, watch = settings or TurntableSettings(), Stopwatch()
     names = names or [f"cloud {number}" for number in range(len(clouds))]
     if len(clouds) < 2 or len(clouds) != len(angles) or sum(map(len, clouds)) > MOST_POINTS:
         raise InputError(f"stitching takes two or more clouds, an angle for each, and {MOST_POINTS:,} points at most")
+    given = [len(cloud) for cloud in clouds]
+    with watch("backdrop"):
+        spacing = _usual_spacing(clouds, names)
+        if not settings.keep_backdrop:
+            clouds = _without_backdrop(clouds, angles, spacing, names)
+            spacing = _usual_spacing(clouds, names) if given != [len(cloud) for cloud in clouds] else spacing
     with watch("normals"):
-        spacing = float(np.median([_spacing(cloud, name) for cloud, name in zip(clouds, names, strict=True)]))
         patches = parallel_map(_as_surfels, clouds)
     with watch("register"):
         stitch = find_poses(patches, angles, spacing, up=(0, 0, 1))
@@ -51,6 +61,8 @@ def stitch_clouds(
         colour, view_colours = _colours(clouds, twins)
     counts = [len(cloud) for cloud in clouds]
     flags, notes = stitch.warnings(counts)
+    if cut := sum(given) - sum(counts):
+        notes.append(f"{cut:,} points of walls or floor stood still, and were cut out.")
     stops = [
         {"name": str(name), **row, "turn": round(rotation_angle(pose), 3), "pose": pose.tolist()}
         for name, row, pose in zip(names, stitch.table(angles, counts), stitch.poses, strict=True)
@@ -63,27 +75,37 @@ def stitch_clouds(
         "notes": notes,
         "seconds": watch.seconds,
     }
-    visible, meta = np.column_stack(twins) >= 0, {"rig": "turntable", "flags": flags}
+    visible, meta = np.column_stack(twins) >= 0, {"rig": TURNTABLE.name, "flags": flags}
     return Reconstruction(Cloud(surfels[XYZ], surfels[NORMAL], colour, view_colours, visible, meta=meta), summary)
+
+
+def _without_backdrop(
+    clouds: Sequence[Cloud], angles: Sequence[float], spacing: float, names: Sequence[object]
+) -> list[Cloud]:
+    still = find_still_parts([cloud.xyz for cloud in clouds], angles, spacing)
+    for name, own in zip(names, still, strict=True):
+        if np.count_nonzero(~own) < LEAST_POINTS:
+            raise InputError(f"{name}: all of it lies where it does in the other scans. Did the table turn?")
+    return [cloud.select(~own) if own.any() else cloud for cloud, own in zip(clouds, still, strict=True)]
+
+
+def _usual_spacing(clouds: Sequence[Cloud], names: Sequence[object]) -> float:
+    return float(np.median([_spacing(cloud, name) for cloud, name in zip(clouds, names, strict=True)]))
 
 
 def _spacing(cloud: Cloud, name: object) -> float:
     """The side of the square of surface that each point stands for, in mm."""
-    from scipy.spatial import cKDTree
-
     if len(cloud) < LEAST_POINTS:
         raise InputError(f"{name}: it has {len(cloud)} points; stitching needs at least {LEAST_POINTS}")
-    radii = cKDTree(cloud.xyz, balanced_tree=False).query(cloud.xyz[:: 1 + len(cloud) // 2000], [_NEIGHBOURS + 1])[0]
-    size = float(np.ptp(cloud.xyz, axis=0).max())
-    if size < 3 or not np.median(radii):
-        raise InputError(f"{name}: it is {size:.3g} mm across, or its points coincide. If in metres, give --units m")
-    return float(np.median(radii) * np.sqrt(np.pi / _NEIGHBOURS))
+    if (size := float(np.ptp(cloud.xyz, axis=0).max())) < _LEAST_SIZE_MM:
+        raise InputError(f"{name}: it is {size:.3g} mm across. If it is in metres, give --units m")
+    if not (spacing := sampling.spacing(cloud.xyz)):
+        raise InputError(f"{name}: most of its points lie on top of others")
+    return spacing
 
 
 def _as_surfels(cloud: Cloud) -> np.ndarray:
     """Normals are fitted afresh, since a file's may point either way. The scanner is where most of them point."""
-    from scipy.spatial import cKDTree
-
     o3d = import_open3d()
     points = o3d.geometry.PointCloud(o3d.utility.Vector3dVector(cloud.xyz.astype(float)))
     points.estimate_normals(o3d.geometry.KDTreeSearchParamKNN(_NEIGHBOURS))
@@ -91,7 +113,7 @@ def _as_surfels(cloud: Cloud) -> np.ndarray:
     facing = normals @ np.linalg.eigh(normals.T @ normals)[1][:, -1]
     normals *= np.where(facing < 0, -1, 1)[:, None]
     firm = np.abs(facing) > _FIRMLY_FACING
-    guides = cKDTree(cloud.xyz[firm], balanced_tree=False).query(cloud.xyz[~firm])[1]
+    guides = sampling.search_tree(cloud.xyz[firm]).query(cloud.xyz[~firm])[1]
     normals[~firm] *= np.where(np.sum(normals[~firm] * normals[firm][guides], axis=1) < 0, -1, 1)[:, None]
     # Seen from outside, an object bulges towards the scanner.
     normals *= -1 if np.sum(normals * (cloud.xyz - cloud.xyz.mean(axis=0, dtype=float))) < 0 else 1

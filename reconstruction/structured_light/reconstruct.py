@@ -12,16 +12,19 @@ from phytoscan.core.cloud import Cloud, Reconstruction
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert
 from phytoscan.core.patterns.sequence import MAX_STOPS, PatternSequence
+from phytoscan.core.rigs import TURNTABLE
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.reconstruction.structured_light.depth.stops import Patch, Stop, inside, measure_stops
 from phytoscan.reconstruction.structured_light.settings import TurntableSettings
 from phytoscan.reconstruction.structured_light.stitching.fusion import clean, fuse
 from phytoscan.reconstruction.structured_light.stitching.initial_poses import find_poses
 from phytoscan.reconstruction.structured_light.stitching.refine_poses import Stitch, refine_stops, turn_of
-from phytoscan.reconstruction.structured_light.stitching.surfels import NORMAL, XYZ, moved
+from phytoscan.reconstruction.structured_light.stitching.surfels import NORMAL, XYZ
 from phytoscan.reconstruction.views.visibility import sample_views
 
 __all__ = ["Stop", "TurntableSettings", "reconstruct_turntable"]
+
+_WIDEST_GAP_DEGREES = 190.0  # Between two stops. Past half a turn, a whole side of the plant goes unseen.
 
 
 def reconstruct_turntable(
@@ -36,7 +39,7 @@ def reconstruct_turntable(
         result = reconstruct_turntable(calibration, sequence, [Stop(frames, colour), ...], [0, 24, 48])
 
     `stops` may be a generator: only a few stops' frames are held at once. The cloud is in the table's frame at angle
-    0. That of a single stop, or of a rig with no calibrated table, is in the camera's frame at the first stop.
+    0. That of a rig with no calibrated table is in the camera's frame at the first stop.
     """
     settings, watch, angles = settings or TurntableSettings(), Stopwatch(), [float(angle) for angle in angles]
     if not 0 < len(angles) <= MAX_STOPS or not np.isfinite(angles).all():
@@ -51,7 +54,7 @@ def reconstruct_turntable(
         stitch = _register(calibration, patches, angles, spacing, noise, settings.refine)
     with watch("fuse"):
         if len(patches) == 1 and settings.voxel is None:
-            surfels = moved(patches[0].surfels, stitch.poses[0])
+            surfels = patches[0].surfels
         else:
             kept = [p.surfels[:0] if stop in stitch.left_out else p.surfels for stop, p in enumerate(patches)]
             surfels = fuse(kept, stitch.poses, voxel)
@@ -67,17 +70,17 @@ def reconstruct_turntable(
             xyz, normals, cameras, pictures, max(voxel, spacing), [gains] * len(cameras), stitch.left_out
         )
     summary = {
-        "rig": "turntable",
+        "rig": TURNTABLE.name,
         "settings": {**settings.model_dump(mode="json"), "voxel": voxel, "sigma": sigma},
         "patterns": sequence.name,
-        "frame": "table" if calibration.turntable and len(patches) > 1 else "camera",
+        "frame": "table" if calibration.turntable else "camera",
         "points": len(xyz),
         "noise_mm": noise,
         **_report(calibration, patches, angles, stitch, len(xyz)),
         "seconds": watch.seconds,
         "cameras": [camera.to_dict() for camera in cameras],
     }
-    meta = {"rig": "turntable", "flags": summary["flags"]}
+    meta = {"rig": TURNTABLE.name, "flags": summary["flags"]}
     return Reconstruction(Cloud(xyz, normals, seen.colour, seen.view_colours, seen.visible, meta=meta), summary)
 
 
@@ -91,7 +94,7 @@ def _register(
 ) -> Stitch:
     surfels, table = [patch.surfels for patch in patches], calibration.turntable
     if len(patches) == 1:
-        return Stitch([invert(_patch_from_camera(calibration, angles[0]))], "off", [np.nan], [0.0])
+        return Stitch([np.eye(4)], "off", [np.nan], [0.0])
     if table:
         return refine_stops(surfels, [angle * table.scale for angle in angles], spacing, noise, refine)
     if not refine:
@@ -117,6 +120,13 @@ def _report(
     if len(patches) > 1 and any(patch.clipped for patch in patches):
         flags.append("clipped")
         notes.append("The plant reaches the edge of the picture.")
+    if calibration.turntable is None:
+        flags.append("camera_frame")
+        notes.append("The calibration has no table, so z runs away from the camera and is not up.")
+    turned = np.sort(np.mod(np.multiply(angles, calibration.turntable.scale if calibration.turntable else 1), 360))
+    if np.diff(turned, append=turned[0] + 360).max() > _WIDEST_GAP_DEGREES:
+        flags.append("one_side")
+        notes.append("The stops show the plant from one side only.")
     if not points:
         flags, notes = (
             ["empty"],

@@ -120,6 +120,27 @@ def test_a_turntable_with_flash_patterns_a_triggered_basler_and_grbl(tmp_path, t
     assert not (chip.opened or chip.refused or pylon.devices[0].owner)
 
 
+def test_a_photo_turntable_with_two_webcams_and_firmware(tmp_path, board, monkeypatch):
+    scene = open_rig("photo-turntable-sim", simulation={"scale": 0.0625, "cameras": 2}).scene
+    write_calibration(tmp_path / "rig.json", scene.truth)
+    webcams = {device: FakeWebcam(size=(96, 128)) for device in ("side", "top")}
+    for number, webcam in enumerate(webcams.values()):
+        webcam.look = lambda: (board.tell()["table"] * 360 / 9600, board.tell()["light"])
+        webcam.develop = lambda seen, number=number: np.full((128, 96, 3), seen[1] * (seen[0] + number), np.uint8)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda device, backend: webcams[device](device, backend))
+    settings = {
+        "calibration": tmp_path / "rig.json",
+        "cameras": webcams["side"].settings(device={"cam_00": "side", "cam_01": "top"}),
+        "controller": board.controller(),
+        "turntable": {"home_switch": False},
+        "scan": {"stops": 3, "settle_s": 0, "light_s": 0},
+    }
+    capture = scan("photo-turntable-sim", "P1", tmp_path / "P1", settings=settings)
+    levels = [capture.load(capture.frame_of(view, "colour")).max() for view in capture.views()]
+    assert levels == [0, 1, 120, 121, 240, 241]
+    assert not (board.tell()["light"] or board.tell()["powered"] or any(webcam.open for webcam in webcams.values()))
+
+
 @pytest.mark.parametrize("bayer", ["RG", "BG", "GR", "GB"])
 def test_the_simulated_mosaic_is_the_one_that_opencv_undoes(bayer):
     assert (demosaic(mosaic(np.full((8, 8, 3), (9, 90, 200), np.uint8), bayer), bayer) == (9, 90, 200)).all()

@@ -12,7 +12,7 @@ from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.colour import colour_gains
 from phytoscan.calibration.guidance import Guide
-from phytoscan.calibration.solving.model import Model, lens_matrix, linearise, residuals, transforms
+from phytoscan.calibration.solving.model import RigParameters, lens_matrix, linearise, residuals, transforms
 from phytoscan.calibration.solving.observations import gather
 from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.calibration.targets.detection import Detection
@@ -47,7 +47,7 @@ def test_projection_is_opencvs_and_its_derivatives_are_right(seed):
     seen = gather(board, {"pose": {"a": Detection(np.arange(16), np.zeros((16, 2)), (9, 9))}})[0]
     lens = rng.normal([1000, 1.5, 500, 400, 0, 0, 0, 0, 0], [99, 0.2, 99, 99, 0.2, 0.1, 0.01, 0.01, 0.1])
     camera, pose = transforms(rng.normal([[0] * 6, [0, 0, 0, 0, 0, 500]], [0.2, 0.2, 1, 30, 30, 30]))
-    model = Model(lens[None], camera[None], pose[None], rng.normal(size=9))
+    model = RigParameters(lens[None], camera[None], pose[None], rng.normal(size=9))
     turn = cv2.Rodrigues(camera[:3, :3])[0]
     opencv = cv2.projectPoints(model.world_points(seen), turn, camera[:3, 3], lens_matrix(lens), lens[4:])[0]
     terms = linearise(model, seen)

@@ -8,17 +8,16 @@ Every other plane should be read firmly; if one is not, the pixel sees two surfa
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from phytoscan.core.jit import kernel
 from phytoscan.core.numba_internals import allocation_free, inlined
 from phytoscan.core.patterns.sequence import Gray, PatternSequence
 from phytoscan.core.threads import parallel_ranges
 
-_TILE = 2048
-_SAMPLES = 6000
-_FAINTEST_PLANE = 0.12
-_WIDE_STRIPE = 2.5
+_TILE = 2048  # Pixels whose search stays in the cache.
+_SAMPLES = 6000  # Pixels from which the blur of the finest planes is judged.
+_FAINTEST_PLANE = 0.12  # Of the coarser planes' contrast. Blur has wiped out a plane that has less.
+_WIDE_STRIPE = 2.5  # Camera pixels, past which the middle of a stripe sees neither of its edges.
 
 
 class Limits(NamedTuple):
@@ -71,12 +70,12 @@ def _place(
     code: np.ndarray,
     state: np.ndarray,
     levels: tuple,
-    numbers: np.ndarray,
+    numbers: tuple,
     position: np.ndarray,
     confidence: np.ndarray,
 ) -> None:
     f, (plane, inverse) = np.float32, levels
-    stripe, origin, extent, gain, least, clipped, purest = to_fixed_tuple(numbers, 7)
+    stripe, origin, extent, gain, least, clipped, purest = numbers
     for i in range(len(position)):
         contrast = f(state[i + 3 * _TILE])
         left, right = min(f(state[i + _TILE]), contrast), min(f(state[i + 2 * _TILE]), contrast)
@@ -97,7 +96,7 @@ def _decode(
     pairs: np.ndarray,
     threshold: np.ndarray,
     judged: int,
-    numbers: np.ndarray,
+    numbers: tuple,
     position: np.ndarray,
     confidence: np.ndarray,
 ) -> None:
@@ -204,7 +203,7 @@ def decode_gray(
     # A plane is judged once the search has left it further behind than any blur reaches.
     judged = max(0, resolved - 1 - max(0, round(np.log2(extent / 200 / stripe))))
     origin = -0.5 - offset
-    numbers = np.array([stripe, origin, extent, gain, *limits], np.float32)
+    numbers = tuple(np.array([stripe, origin, extent, gain, *limits], np.float32))
     outputs = (position.reshape(-1), confidence.reshape(-1))
     tiles = -(-position.size // _TILE)
     parallel_ranges(_decode, tiles, flat, pairs[:resolved], threshold, judged, numbers, *outputs, grain=128)

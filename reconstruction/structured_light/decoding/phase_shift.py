@@ -7,11 +7,12 @@ import numpy as np
 from phytoscan.core.jit import kernel
 from phytoscan.core.patterns.sequence import Axis, PatternSequence, Phase, beats
 from phytoscan.core.threads import parallel_ranges
+from phytoscan.reconstruction.structured_light.decoding.agreement import Stripes, against_gray, against_phase
 from phytoscan.reconstruction.structured_light.decoding.gray_code import Limits
 from phytoscan.reconstruction.structured_light.decoding.ripple import ripple_table
 
-_TILE = 2048
-_GRAIN = 1 << 18
+_TILE = 2048  # Pixels whose sums stay in the cache.
+_GRAIN = 1 << 18  # The fewest pixels worth a thread.
 # From five steps on, a gamma curve moves the phase by less than a thousandth of a turn.
 _RIPPLE_FREE_STEPS = 5
 
@@ -108,11 +109,11 @@ def decode_phase(
     position: np.ndarray,
     confidence: np.ndarray,
     response: np.ndarray | None = None,
-) -> None:
+) -> str | None:
     """Fill `position` (h, w) with coordinates along an axis, NaN where rejected, and lower `confidence`.
 
     `frames` is a contiguous (n, h, w) stack. If the axis has a Gray code, `position` already holds its result.
-    Otherwise the longer periods unwrap the shorter.
+    Otherwise the longer periods unwrap the shorter. Returns what the frames say against their description, if anything.
     """
     blocks, extent = sequence.phases(axis), sequence.extent(axis)
     periods = [block.length(extent) for block in blocks]
@@ -132,12 +133,20 @@ def decode_phase(
     ladder = beats(periods, extent) if gray is None else list(np.eye(len(blocks)))
     if gray is None:
         position[:] = (extent - 1) / 2
+    doubt = None
     for rung, multiples in enumerate(ladder):
         used = np.flatnonzero(multiples)
         phase = maps[used[0]][0] if len(used) == 1 else sum(float(multiples[i]) * maps[i][0] for i in used)
         reach = 0.4 if rung else 0.5 if gray is None else min(0.5, 0.25 + gray.layout(extent)[1] / periods[0] / 2)
         # A sinusoid drawn at the mirrors' true places is brought back to their indices, where a Gray code counts.
         shift = -sequence.row_shift / 2 if blocks[used[-1]].diamond and axis == "columns" else 0.0
-        numbers = np.array([1 / (multiples @ np.reciprocal(periods)), shift, reach, limits.contrast], np.float32)
+        period = 1 / (multiples @ np.reciprocal(periods))
+        if rung:
+            doubt = doubt or against_phase(position, phase, period, axis)
+        elif gray:
+            _, width, offset = gray.layout(extent)
+            doubt = against_gray(position, phase, Stripes(width, -0.5 - offset), blocks[0], period)
+        numbers = np.array([period, shift, reach, limits.contrast], np.float32)
         arrays = [np.reshape(array, -1) for array in (position, phase, maps[used[-1]][1])]
         parallel_ranges(_unwrap, position.size, *arrays, numbers, confidence.reshape(-1), grain=_GRAIN)
+    return doubt

@@ -8,11 +8,11 @@ import numpy as np
 
 from phytoscan.core.patterns.sequence import Phase
 
-_ORDERS = np.arange(1, 7)
+_ORDERS = np.arange(1, 7)  # The harmonics that are fitted. A tone curve leaves next to nothing in higher ones.
 # How large each harmonic may plausibly be, in turns. This decides where the scene has too little smooth surface.
 _SPREAD = 0.04 * 0.45 ** (_ORDERS - 1)
-_CENTRES = 5000
-_TABLE = 16_385
+_CENTRES = 5000  # Pixels at which the ripple is measured.
+_TABLE = 16_385  # Entries, so that the nearest is right to a ten-thousandth of a turn.
 
 
 def _harmonics(phase: np.ndarray, block: Phase) -> np.ndarray:

@@ -38,6 +38,7 @@ class Decoded:
     - `confidence`: float32 from 0 (rejected) to 1, rising with contrast and falling with mixed light.
     - `frames`, `sequence`: the grey stack that was decoded, and what it shows.
     - `slant`: 0, unless diagonal stripes alone were shown. Then `columns` holds column + slant x row.
+    - `doubt`: how the frames disagree with their description, if they do. A plant that moved can cause that too.
     """
 
     columns: np.ndarray | None
@@ -46,6 +47,7 @@ class Decoded:
     frames: np.ndarray
     sequence: PatternSequence
     slant: float = 0.0
+    doubt: str | None = None
 
     @cached_property
     def texture(self) -> np.ndarray:
@@ -72,11 +74,12 @@ def decode(
     confidence, *positions = np.empty((1 + len(sequence.axes), *stack.shape[1:]), np.float32)
     confidence[:] = 1
     found = dict(zip(sequence.axes, positions, strict=True))
+    doubt = None
     for axis, position in found.items():
         if gray := sequence.gray(axis):
             decode_gray(stack, sequence, gray, limits, position, confidence)
         if sequence.phases(axis):
-            decode_phase(stack, sequence, axis, limits, position, confidence, response)
+            doubt = decode_phase(stack, sequence, axis, limits, position, confidence, response) or doubt
     rows = found.pop("rows", None)
     axis, columns = found.popitem() if found else ("columns", None)
     slant = _SLANTS.get(axis, 0.0)
@@ -87,7 +90,7 @@ def decode(
             _reject_both, rows.size, columns.reshape(-1), rows.reshape(-1), np.float32(slant), grain=1 << 18
         )
         slant = 0.0
-    return Decoded(columns, rows, confidence, stack, sequence, slant)
+    return Decoded(columns, rows, confidence, stack, sequence, slant, doubt)
 
 
 def as_stack(frames: Frames) -> np.ndarray:

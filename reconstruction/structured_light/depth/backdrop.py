@@ -9,11 +9,11 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.geometry import transform_points, unit
 from phytoscan.reconstruction.structured_light.depth.range_image import RangeImage
 
-_BLOCKS = 30_000
+_BLOCKS = 30_000  # Pixels to which the depth maps are thinned.
 _SLICE = 10.0  # mm of height that share a reach.
-_MARGIN = 3.0
-_TABLE_ERROR = 1.5
-_SQUARE = 0.4
+_MARGIN = 3.0  # mm that are cut in front of the backdrop, for its noise.
+_TABLE_ERROR = 1.5  # mm by which a real table may lie above its calibrated surface.
+_SQUARE = 0.4  # mm: the grid on which a stem's foot is tied to the stem above it.
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from phytoscan.reconstruction.structured_light.decoding.stack import Decoded
 from phytoscan.reconstruction.structured_light.depth.triangulation import Triangulator, ray_at
 
 _STEEPEST = 5.0  # Depth over width of a pixel, past which two neighbours are on different surfaces.
-_SPECK = 10
-_RIM_WEIGHT = 0.2
-_UNEVEN = 8.0
-_BAND = 64
+_SPECK = 10  # Pixels. A smaller island of depth is a glint.
+_RIM_WEIGHT = 0.2  # Of a pixel at a surface's edge, which sees some of what lies behind.
+_UNEVEN = 8.0  # How fast a pixel's weight falls with the squared share by which the light changes across it.
+_BAND = 64  # Rows that one thread takes.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from phytoscan.core.geometry import invert, transform_points
 from phytoscan.core.patterns.check import Frames, check_frames
 from phytoscan.core.patterns.sequence import PatternSequence
 from phytoscan.core.threads import parallel_map, thread_count
-from phytoscan.reconstruction.structured_light.decoding.stack import decode, texture
+from phytoscan.reconstruction.structured_light.decoding.stack import DecodeSettings, decode, texture
 from phytoscan.reconstruction.structured_light.depth.backdrop import Backdrop, find_backdrop
 from phytoscan.reconstruction.structured_light.depth.range_image import RangeImage, range_image, to_surfels
 from phytoscan.reconstruction.structured_light.depth.triangulation import Triangulator
@@ -22,8 +22,9 @@ from phytoscan.reconstruction.structured_light.stitching.surfels import XYZ, mov
 
 Item = TypeVar("Item")
 
-_STOPS_AT_ONCE = 4
-_BACKDROP_STOPS = 3
+_STOPS_AT_ONCE = 4  # More would only hold more frames in memory.
+_BACKDROP_STOPS = 3  # What stays put in two of the first three is backdrop.
+_EDGE_PX = 4  # A plant this near the edge of the picture is taken to go on past it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,35 @@ class Patch:
     clipped: bool
 
 
+class DepthReader:
+    """Turns one stop's frames after another into depth, from any thread, and keeps count of their doubts."""
+
+    def __init__(
+        self, calibration: Calibration, sequence: PatternSequence, decoding: DecodeSettings | None = None
+    ) -> None:
+        self._calibration, self._sequence, self._decoding = calibration, sequence, decoding
+        self.triangulator = Triangulator(calibration.cameras[0], sequence.check_projector(calibration.projector))
+        self._doubts: list[str | None] = []
+
+    def read(self, frames: Frames, names: Sequence[object] | None = None) -> RangeImage:
+        """Check, decode and triangulate a stack. `names` are those of its frames, for errors."""
+        calibration, sequence = self._calibration, self._sequence
+        check_frames(frames, sequence, names)
+        decoded = decode(frames, sequence, calibration.response, self._decoding)
+        self._doubts.append(decoded.doubt)
+        # The calibration knows how the mirrors lie even where the patterns were drawn without regard to it.
+        shift = np.float32((calibration.row_shift - sequence.row_shift) / 2)
+        if shift and decoded.columns is not None:
+            np.add(decoded.columns, shift, out=decoded.columns)
+        return range_image(self.triangulator.depth(decoded), decoded, calibration.cameras[0].matrix[0, 0])
+
+    def check_description(self) -> None:
+        """Refuse a description of the patterns that most stops so far disagree with. A few may only have swayed."""
+        doubts = sorted(filter(None, self._doubts))
+        if 2 * len(doubts) > len(self._doubts):
+            raise InputError(f"{doubts[0]}; or else the plant moved while the frames were taken")
+
+
 def measure_stops(
     calibration: Calibration,
     sequence: PatternSequence,
@@ -61,27 +91,20 @@ def measure_stops(
 ) -> list[Patch]:
     """Check, decode and triangulate every stop, and cut away the table and the backdrop."""
     camera, table = calibration.cameras[0], calibration.turntable
-    projector = sequence.check_projector(calibration.projector)
-    triangulator, world_from_camera = Triangulator(camera, projector), invert(camera.camera_from_world)
+    reader, world_from_camera = DepthReader(calibration, sequence, settings.decoding), invert(camera.camera_from_world)
     poses = [table.table_from_world(angle) @ world_from_camera if table else np.eye(4) for angle in angles]
-    # The calibration knows how the mirrors lie even where the patterns were drawn without regard to it.
-    shift = np.float32((calibration.row_shift - sequence.row_shift) / 2)
 
     def measure(numbered: tuple[int, Stop]) -> tuple[RangeImage, np.ndarray]:
         number, stop = numbered
         try:
-            check_frames(stop.frames, sequence, stop.names)
-            decoded = decode(stop.frames, sequence, calibration.response, settings.decoding)
-            if shift and decoded.columns is not None:
-                np.add(decoded.columns, shift, out=decoded.columns)
-            image = range_image(triangulator.depth(decoded), decoded, camera.matrix[0, 0])
+            image = reader.read(stop.frames, stop.names)
         except InputError as error:
             raise InputError(f"stop {number}: {error}") from error
         return image, texture(stop.frames, sequence).copy() if stop.colour is None else stop.colour
 
     def cut_out(job: tuple[np.ndarray, tuple[RangeImage, np.ndarray]]) -> Patch:
         pose, (image, picture) = job
-        surfels = moved(to_surfels(image, triangulator), pose)
+        surfels = moved(to_surfels(image, reader.triangulator), pose)
         if backdrop:
             surfels = surfels.compress(backdrop.keeps(surfels, image.noise), axis=0)
         if calibration.bounds is not None and settings.bounds is None:
@@ -89,7 +112,9 @@ def measure_stops(
                 inside(transform_points(world_from_camera @ invert(pose), surfels[XYZ]), calibration.bounds)
             ]
         pixels = camera.project(transform_points(world_from_camera @ invert(pose), surfels[::7, :3]))
-        at_edge = np.count_nonzero(~inside(pixels, np.array([(4, 4), np.subtract(camera.size, 5)])))
+        at_edge = np.count_nonzero(
+            ~inside(pixels, np.array([(_EDGE_PX, _EDGE_PX), np.subtract(camera.size, _EDGE_PX + 1)]))
+        )
         return Patch(surfels, picture, image.spacing, image.noise, bool(at_edge >= 2))
 
     measured = chain.from_iterable(parallel_map(measure, batch) for batch in _batches(_counted(stops, len(angles))))
@@ -100,7 +125,9 @@ def measure_stops(
         images = [image for image, _ in first]
         backdrop = find_backdrop(images, turn, camera, poses[0]) if len(first) > 1 else Backdrop(np.array([np.inf]))
     jobs = zip(poses, chain(first, measured), strict=True)
-    return [patch for batch in _batches(jobs) for patch in parallel_map(cut_out, batch)]
+    patches = [patch for batch in _batches(jobs) for patch in parallel_map(cut_out, batch)]
+    reader.check_description()
+    return patches
 
 
 def inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:

@@ -16,7 +16,14 @@ from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, throu
 _STEP = 4
 # Of the projector's longer side. Ordinary calibrations are out by half of this; a wrong period is out by more.
 _OFF_LINE = 0.012
-_LEAST_CROSSING = 0.15
+_NEAR_LINE = 0.0015  # The same, for telling which of two poses is the calibration's.
+_LEAST_CROSSING = 0.15  # The sine of the angle between a stripe and the line along which depth moves a point.
+_LEAST_DECODED = 1000  # Pixels, below which a stop says nothing about its description.
+_TRIAL_ROWS = 32  # On which a pose is tried.
+_MISFIT_SHARE = (
+    0.02  # Of the pixels. If more misfit, and the inverse pose puts most of those right, it is the true one.
+)
+_AVERTED_SHARE = 0.8  # Of the surface. No projector lights the far side of a surface, and noise turns at most half.
 
 
 @inlined
@@ -39,6 +46,7 @@ def _intersect(
     columns: np.ndarray,
     rows: np.ndarray,
     slant: float,
+    off_line: float,
     depth: np.ndarray,
 ) -> tuple[int, int, int]:
     """Fill in `depth`. Counts the pixels that were decoded, that have too little parallax, and that were placed."""
@@ -80,7 +88,7 @@ def _intersect(
                 if abs(miss) < 1e-3 * (abs(p) + abs(q)):
                     inside = -2 < found_u < lens.width + 2 and -2 < found_v < lens.height + 2
                     apart = abs(found_u - u) + abs(found_v - v) if len(columns) and len(rows) else 0.0
-                    if inside and t > 0 and z > 0 and apart < _OFF_LINE * max(lens.width, lens.height):
+                    if inside and t > 0 and z > 0 and apart < off_line * max(lens.width, lens.height):
                         depth[y, x] = t
                         placed += 1
                     break
@@ -105,16 +113,61 @@ class Triangulator:
         self.camera.check_image(decoded.confidence.shape, "the pattern frames")
         depth, absent = np.empty(self.camera.shape, np.float32), np.empty((0, 0), np.float32)
         coded = [absent if axis is None else axis for axis in (decoded.columns, decoded.rows)]
-        arguments = (self.rays, self._table, self._pose, *coded, float(decoded.slant), depth)
+        arguments = (self.rays, self._table, self._pose, *coded, float(decoded.slant), _OFF_LINE, depth)
         found, parallel, placed = np.sum(parallel_ranges(_intersect, len(depth), *arguments), axis=0)
-        if found > 1000 and parallel > 0.9 * found:
+        if found < _LEAST_DECODED:
+            return depth
+        if parallel > 0.9 * found:
             raise InputError("the stripes run along the line from camera to projector: code the other axis")
-        if found > 1000 and placed < 0.2 * found:
+        if self._fits_inverse(coded, decoded):
             raise InputError(
-                f"{1 - placed / found:.0%} of the decoded pixels do not fit the calibration. Check the pattern layout, "
-                "the projector's size, and that the calibration is this rig's and in the same projector pixels"
+                "the frames fit the inverse of the projector's pose. Import them with --inverse-pose, "
+                "or without it if it was given"
+            )
+        if placed < 0.2 * found:
+            raise InputError(
+                f"{1 - placed / found:.0%} of the decoded pixels do not fit the calibration. Check the pattern layout "
+                "and each phase's sign, the projector's size, --inverse-pose, and that the calibration is this rig's "
+                "and in the same projector pixels"
+            )
+        if self._faces_away(depth):
+            raise InputError(
+                "the patterns run backwards, so the surface would face away from the projector. "
+                "Check each phase's sign, and the projector's flips"
             )
         return depth
+
+    def _fits_inverse(self, coded: list[np.ndarray], decoded: Decoded) -> bool:
+        """Whether the inverse pose fits far better.
+
+        With both axes coded, a wrong pose leaves pixels off their lines. With one, it can only put them outside the
+        projector's picture, so a small object does not show it.
+        """
+        scratch, lit = np.empty(self.camera.shape, np.float32), np.flatnonzero(decoded.confidence[:, ::8].any(axis=1))
+        rows = lit[:: 1 + len(lit) // _TRIAL_ROWS].tolist()
+
+        def misfit(pose: np.ndarray) -> float:
+            arguments = (self.rays, self._table, pose, *coded, float(decoded.slant), _NEAR_LINE, scratch)
+            found, _, placed = np.sum([(1, 0, 1), *(_intersect(row, row + 1, *arguments) for row in rows)], axis=0)
+            return 1 - placed / found
+
+        as_given = misfit(self._pose)
+        return as_given > _MISFIT_SHARE and misfit(invert(self._pose)) < as_given / 4
+
+    def _faces_away(self, depth: np.ndarray) -> bool:
+        """Whether nearly all of the surface has the camera on one side of it and the projector on the other."""
+        grid = depth[::_STEP, ::_STEP]
+        rows, columns = np.nonzero(np.isfinite(grid[:-1, :-1] + grid[1:, :-1] + grid[:-1, 1:]))
+        rows, columns = (index[:: 1 + len(index) // _LEAST_DECODED] for index in (rows, columns))
+
+        def point(row: np.ndarray, column: np.ndarray) -> np.ndarray:
+            ray = self.rays[row, column]
+            return np.column_stack([ray.real, ray.imag, np.ones(len(ray))]) * grid[row, column, None]
+
+        here = point(rows, columns)
+        to_camera = np.cross(point(rows + 1, columns) - here, point(rows, columns + 1) - here)
+        averted = np.einsum("nd,nd->n", to_camera, invert(self._pose)[:3, 3] - here) < 0
+        return len(averted) > _LEAST_DECODED / 10 and bool(averted.mean() > _AVERTED_SHARE)
 
     def points(self, depth: np.ndarray) -> np.ndarray:
         """(h, w, 3) float32 positions in the camera's frame, of a depth map."""

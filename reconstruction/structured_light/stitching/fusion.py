@@ -7,22 +7,26 @@ import numpy as np
 from phytoscan.core.errors import InputError
 from phytoscan.core.jit import kernel
 from phytoscan.core.numba_internals import allocation_free, inlined
+from phytoscan.core.spatial.grid import FACE_OFFSET, row_key
 from phytoscan.core.threads import parallel_map, parallel_ranges
-from phytoscan.reconstruction.structured_light.stitching.surfels import Neighbours, beside, first_from, merge, moved
+from phytoscan.reconstruction.structured_light.stitching.surfels import Neighbours, first_from, merge, moved
 
-_SLAB = 60_000
-_LANES = 32
+_SLAB = 60_000  # Points that are fused at once, which fit in the cache.
+_STRIDE = 50  # One point in this many is enough to place the slabs.
+_LANES = 32  # Neighbours are padded to a multiple of this, so that the sums vectorise whole.
 _REACH = 2.4  # In sigmas.
 _SPECK = 100  # Camera pixels.
 _LEAST_SUPPORT = 0.1  # The weight behind a point's smoothed place, against that of the best point near it.
-_WIDEST_SIGMA = 10
+_WIDEST_SIGMA = 10  # In spacings. The work grows with its square.
 
 
 def fuse(patches: Sequence[np.ndarray], poses: Sequence[np.ndarray], voxel: float) -> np.ndarray:
     """One surfel a voxel, from each patch moved by its pose. It goes by slabs of height, which fit in the cache."""
-    heights = [patch[::50, :3] @ pose[2, :3] + pose[2, 3] for patch, pose in zip(patches, poses, strict=True)]
+    heights = [patch[::_STRIDE, :3] @ pose[2, :3] + pose[2, 3] for patch, pose in zip(patches, poses, strict=True)]
     ordered = np.sort(np.concatenate(heights))
-    floors = np.unique(np.floor(ordered[_SLAB // 50 :: _SLAB // 50] / voxel) * voxel).astype(np.float32)
+    # A slab ends where a layer of voxels does.
+    layers = np.unique(np.floor(ordered[_SLAB // _STRIDE :: _SLAB // _STRIDE] / voxel))
+    floors = ((layers - FACE_OFFSET) * voxel).astype(np.float32)
 
     def split(view: int) -> list[np.ndarray]:
         slabs = np.searchsorted(floors, moved(patches[view], poses[view])[:, 2], side="right").astype(np.uint16)
@@ -36,7 +40,7 @@ def fuse(patches: Sequence[np.ndarray], poses: Sequence[np.ndarray], voxel: floa
     return np.concatenate(parallel_map(fuse_slab, zip(*parallel_map(split, range(len(patches))), strict=True)))
 
 
-@kernel(_nrt=False, fastmath=True)
+@kernel(fastmath=True)
 def _smooth_point(
     points: np.ndarray, i: int, near: np.ndarray, count: int, radius: float, sigma: float, out: np.ndarray
 ) -> None:
@@ -78,7 +82,7 @@ def _smooth(
     """The points of a cell share their neighbours, which are laid out once in columns so that the sums vectorise."""
     near, runs = np.zeros((7, 0), np.float32), np.empty((2, 9), np.int64)
     for row in range(9 if start < stop else 0):
-        runs[0, row] = runs[1, row] = first_from(keys, beside(keys[start], row) - 1)
+        runs[0, row] = runs[1, row] = first_from(keys, row_key(keys[start], row) - 1)
     # A narrow filter gathers less weight.
     count, best, least = 0, np.float32(0), _LEAST_SUPPORT * min(1.0, 0.15 + (_REACH * sigma / radius) ** 2)
     for i in range(start, stop):
@@ -97,7 +101,7 @@ def _advance(keys: np.ndarray, key: int, runs: np.ndarray) -> int:
     count = 0
     for row in range(9):
         for end in range(2):
-            while runs[end, row] < len(keys) and keys[runs[end, row]] < beside(key, row) - 1 + 3 * end:
+            while runs[end, row] < len(keys) and keys[runs[end, row]] < row_key(key, row) - 1 + 3 * end:
                 runs[end, row] += 1
         count += runs[1, row] - runs[0, row]
     return count
@@ -123,7 +127,7 @@ def _join_cells(keys: np.ndarray, roots: np.ndarray) -> None:
     for cell in range(len(keys)):
         roots[cell] = cell
         for row in range(5):
-            middle = beside(keys[cell], row)
+            middle = row_key(keys[cell], row)
             other = first_from(keys, middle - 1)
             while other < cell and keys[other] <= middle + 1:
                 a, b = cell, other

@@ -22,8 +22,8 @@ from phytoscan.reconstruction.structured_light.stitching.registration import (
 from phytoscan.reconstruction.structured_light.stitching.surfels import NORMAL, XYZ
 
 _ROUGHNESS = 30.0  # Degrees by which a turn may differ from the one that was stated.
-_WIDEST = 95.0
-_ROUNDS = 20
+_WIDEST = 95.0  # Degrees between two views that may still overlap.
+_ROUNDS = 20  # Of ICP, from a rough start.
 
 
 def _pyramid(surfels: np.ndarray, finest: float, size: float) -> list[Level]:

@@ -23,11 +23,11 @@ from phytoscan.reconstruction.structured_light.stitching.registration import (
 )
 from phytoscan.reconstruction.structured_light.stitching.surfels import NORMAL, XYZ, moved
 
-_WIDEST = 60.0
+_WIDEST = 60.0  # Degrees between two stops that are aligned although they are not neighbours.
 # Views further apart than this share only their rims, which are too poor to steer by.
 _WIDEST_NEIGHBOURS = 100.0
 _BLANK = 0.05  # Of the usual number of points.
-_LEVEL_POINTS = 12_000
+_LEVEL_POINTS = 12_000  # About this many points of a view are compared.
 # How loosely a stop is held: radians about x, y and z, then millimetres along them.
 _SMALL_TURNS = np.array([1e-6, 1e-6, 0.005, 1e-4, 1e-4, 1e-4])
 _LARGE_TURNS = np.array([1e-6, 1e-6, 0.05, 1e-4, 1e-4, 1e-4])

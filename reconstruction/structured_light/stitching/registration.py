@@ -15,8 +15,8 @@ from phytoscan.core.errors import import_open3d
 from phytoscan.core.geometry import invert, rigid
 from phytoscan.reconstruction.structured_light.stitching.surfels import NORMAL, WEIGHT, XYZ, Neighbours, merge, moved
 
-_SAMPLES = 1500
-_LEAST_MATCHES = 40
+_SAMPLES = 1500  # Points of a view that drive its fit. More add time and no accuracy.
+_LEAST_MATCHES = 40  # Points, below which two views do not overlap.
 _INDEPENDENT = 0.1  # Nearby points err alike, so only about this share of them count.
 _REACH = 2.5  # In voxels.
 

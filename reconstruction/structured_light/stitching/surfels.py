@@ -4,32 +4,17 @@ Surfels are one (N, 7) float32 array: position in millimetres, unit normal, and 
 precisely the point was measured.
 """
 
-from typing import Any
-
 import numpy as np
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.numba_internals import allocation_free, inlined
+from phytoscan.core.spatial.grid import FACE_OFFSET, REACH_CELLS, cell_key, row_key
 from phytoscan.core.threads import parallel_ranges
 
 XYZ, NORMAL, WEIGHT = np.s_[:, :3], np.s_[:, 3:6], np.s_[:, 6]
 
-_BITS = 21
-_HALF = 1 << (_BITS - 1)
-
-
-@inlined
-def _key(points: np.ndarray, i: int, cell: float) -> int:
-    key: Any = 0
-    for axis in (2, 1, 0):
-        key = key << _BITS | np.int64(min(max(points[i, axis] / cell + _HALF, 2.0), 2.0 * _HALF - 3))
-    return key
-
-
-@inlined
-def beside(key: int, row: int) -> int:
-    """The key in the middle of one of the nine rows of three cells around a cell. A row's keys are consecutive."""
-    return key + ((row // 3 - 1) << 2 * _BITS) + ((row % 3 - 1) << _BITS)
+_OPPOSED = -0.3  # The cosine between two normals that belong to the two faces of a leaf.
+_ALIKE = 0.5  # The cosine between two normals that may belong to the same surface.
 
 
 @inlined
@@ -46,7 +31,7 @@ def first_from(keys: np.ndarray, key: int) -> int:
 @allocation_free
 def _keys(start: int, stop: int, points: np.ndarray, cell: float, keys: np.ndarray) -> None:
     for i in range(start, stop):
-        keys[i] = _key(points, i, cell)
+        keys[i] = cell_key(points, i, cell)
 
 
 @allocation_free
@@ -68,7 +53,7 @@ def _merge(keys: np.ndarray, order: np.ndarray, points: np.ndarray, sums: np.nda
             lead = i
         # The two faces of a leaf can share a cell.
         side = int(
-            points[i, 3] * points[lead, 3] + points[i, 4] * points[lead, 4] + points[i, 5] * points[lead, 5] < -0.3
+            points[i, 3] * points[lead, 3] + points[i, 4] * points[lead, 4] + points[i, 5] * points[lead, 5] < _OPPOSED
         )
         for column in range(6):
             sums[side, column] += np.float64(points[i, 6]) * points[i, column]
@@ -92,20 +77,20 @@ def _nearest(
     start: int, stop: int, keys: np.ndarray, points: np.ndarray, cell: float, queries: np.ndarray, found: np.ndarray
 ) -> None:
     for i in range(start, stop):
-        key, least = _key(queries, i, cell), np.float32(cell * cell)
-        up, deep = queries[i, 1] / cell % 1, queries[i, 2] / cell % 1
+        key, least = cell_key(queries, i, cell), np.float32(cell * cell)
+        x, y = (queries[i, 0] / cell + FACE_OFFSET) % 1, (queries[i, 1] / cell + FACE_OFFSET) % 1
         for row in (4, 3, 5, 1, 7, 0, 2, 6, 8):
             # The query's own row comes first, and most often rules the others out.
-            if ((up, 0.0, 1 - up)[row % 3] ** 2 + (deep, 0.0, 1 - deep)[row // 3] ** 2) * cell * cell >= least:
+            if ((y, 0.0, 1 - y)[row % 3] ** 2 + (x, 0.0, 1 - x)[row // 3] ** 2) * cell * cell >= least:
                 continue
-            middle = beside(key, row)
+            middle = row_key(key, row)
             j = first_from(keys, middle - 1)
             while j < len(keys) and keys[j] <= middle + 1:
                 apart = facing = np.float32(0)
                 for axis in range(3):
                     apart += (points[j, axis] - queries[i, axis]) ** 2
                     facing += points[j, 3 + axis] * queries[i, 3 + axis]
-                if apart < least and facing > 0.5:
+                if apart < least and facing > _ALIKE:
                     found[i], least = j, apart
                 j += 1
 
@@ -115,7 +100,7 @@ def _sorted_keys(surfels: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarr
     parallel_ranges(_keys, len(keys), surfels, float(cell), keys, grain=100_000)
     order = np.argsort(keys)
     keys = keys[order]
-    if len(keys) and max(surfels[:: 1 + len(keys) // 1000, :3].max(), -surfels[0, :3].min()) > cell * _HALF:
+    if len(keys) and max(surfels[:: 1 + len(keys) // 1000, :3].max(), -surfels[0, :3].min()) > cell * REACH_CELLS:
         raise InputError(f"the points lie too far from the origin for a spacing of {cell:.3g} mm")
     return keys, order
 

@@ -16,16 +16,17 @@ from phytoscan.app.calibrating.live import calibrate_booth_live, calibrate_proje
 from phytoscan.app.calibrating.operators import SimulatedOperator
 from phytoscan.app.capturing.scan import scan
 from phytoscan.app.clouds.reconstruct import reconstruct
-from phytoscan.calibration.targets.boards import parse_board
+from phytoscan.calibration.targets.boards import MATS, parse_board
 from phytoscan.core.calibration import background_path, read_calibration, write_calibration
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.cameras.dispatch import read_cameras
 from phytoscan.core.formats.cameras.opencv import read_opencv_pair
 from phytoscan.core.formats.images import read_image, write_image
 from phytoscan.core.geometry import invert, rigid, transform_points
+from phytoscan.core.rigs import still_views, turning_views
 from phytoscan.simulation.booth import booth_calibration
 from phytoscan.simulation.rendering.look import Look
-from phytoscan.simulation.turntable_rig import sphere, turntable_calibration
+from phytoscan.simulation.turntable_rig import photo_turntable_calibration, sphere, turntable_calibration
 from tests.core.formats.test_video import write_video
 
 BOARD, SMALL_BOARD = "charuco:6x8:48", "charuco:7x6:26"
@@ -311,6 +312,26 @@ def test_exports_project_as_the_calibration_does(cli, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("kind", "name"), [("tomatowur", "wur"), ("colmap", "sparse"), ("opencv", "rig.yml")])
+@pytest.mark.parametrize("rig", [TRUTH, TABLE, photo_turntable_calibration(0.5, 2)], ids=["booth", "table", "photo"])
+def test_every_export_imports_to_the_same_cameras(cli, tmp_path, rig, kind, name):
+    write_calibration(tmp_path / "rig.json", rig)
+    assert cli("calibrate", "export", tmp_path / "rig.json", "--to", kind, "-o", tmp_path / name).code == 0
+    found = read_cameras(tmp_path / name)
+    # OpenCV's file of a projector rig has the camera's frame for its world, and holds the table as well.
+    pairs = [(still_views(rig), still_views(found))] * (kind != "opencv" or not rig.projector)
+    if kind == "opencv" and rig.turntable:
+        origin = np.array([0.0, 0, 90])
+        for true, view in zip(turning_views(rig, [0, 100]), turning_views(found, [0, 100]), strict=True):
+            assert np.allclose(view.camera.project(origin), true.camera.project(origin))
+        assert found.turntable.scale == rig.turntable.scale
+    for true, view in (pair for before, after in pairs for pair in zip(before, after, strict=False)):
+        assert (view.camera.name, view.camera.size) == (true.camera.name, true.camera.size)
+        for part in ("matrix", "coefficients", "camera_from_world"):
+            assert np.allclose(getattr(view.camera, part), getattr(true.camera, part), rtol=0, atol=1e-9)
+    assert len(found.cameras) == len(rig.cameras) + (kind == "colmap" and rig.projector is not None)
+
+
 def test_a_projector_rig_round_trips_through_opencv_yaml(cli, tmp_path):
     write_calibration(tmp_path / "rig.json", replace(TABLE, row_shift=0))
     assert cli("calibrate", "export", tmp_path / "rig.json", "--to", "opencv", "-o", tmp_path / "rig.yml").code == 0
@@ -332,4 +353,6 @@ def test_a_printed_board_is_true_to_scale(cli, tmp_path):
     assert np.allclose(np.diff([tick[0, 0] for tick in paths[2:153]]), 1, atol=1e-3)
     assert cli("calibrate", "board", "-o", tmp_path / "board.pdf").code == 0
     assert (tmp_path / "board.pdf").read_bytes().startswith(b"%PDF")
+    for paper in MATS:
+        assert paper.capitalize() in cli("calibrate", "mat", "--paper", paper, "-o", tmp_path / "mat.pdf").out
     assert fails(cli("calibrate", "board", "--paper", "a4", "-o", tmp_path / "large.pdf"), "too large")

@@ -43,7 +43,7 @@ def test_a_rig_is_calibrated_scanned_replayed_and_carved_without_its_true_calibr
     assert cli("scan", "--rig", "photo-turntable-sim", "--replay", capture.folder, "-o", tmp_path / "again").code == 0
     assert (tmp_path / "again" / "stop014-colour-camera.png").is_file()
     cloud = reconstruct(tmp_path / "again").cloud
-    assert cloud.channels().shape[1] == 48
+    assert cloud.channels().shape[1] == 48 and 0 <= cloud.xyz[:, 2].min() < 10
     assert cloud.xyz[:, 2].max() == pytest.approx(on_photo_table(rig.scene.plant.mesh).vertices[:, 2].max(), rel=0.02)
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import sys
 import threading
 import time
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from phytoscan.app.capturing.scan import BeltError, scan, scan_list
 from phytoscan.core import capture as capture_module
 from phytoscan.core.calibration import background_path, write_calibration
 from phytoscan.core.capture import CaptureWriter, read_capture
-from phytoscan.core.errors import InputError
+from phytoscan.core.errors import DeviceError, InputError
 from phytoscan.core.formats.images import write_image
 
 BOOTH = {"simulation": {"scale": 0.03}}
@@ -99,6 +100,42 @@ def test_bad_input_gives_one_line_and_no_output(cli, tmp_path, arguments, cause)
     done = cli("scan", *arguments, "-o", tmp_path / "out")
     assert done.code == 1 and cause in done.err and done.err.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_list_shows_its_first_id_and_its_count_before_anything_moves(tmp_path, rig, caplog, monkeypatch):
+    said = []
+    monkeypatch.setattr(
+        rig.conveyor, "connect", lambda connect=rig.conveyor.connect: (said.append(caplog.text), connect())
+    )
+    with caplog.at_level("INFO", "phytoscan"):
+        scan_list(rig, ["P7", "P8"], tmp_path)
+    assert "The list has 2 plants. The first is P7" in said[0]
+
+
+def test_without_embreex_only_the_simulated_projector_is_missed(cli, tmp_path, monkeypatch):
+    for module in ("embreex", "embreex.mesh_construction", "embreex.rtcore_scene"):
+        monkeypatch.setitem(sys.modules, module, None)
+    outcomes = [
+        cli("scan", "--rig", name, "--id", "a", "--stops", 2, *TINY, "-o", tmp_path / name)
+        for name in ("booth-sim", "photo-turntable-sim", "turntable-sim")
+    ]
+    assert [outcome.code for outcome in outcomes] == [0, 0, 1]
+    assert "needs embreex" in outcomes[2].err and outcomes[2].err.count("\n") == 1
+
+
+def test_the_belt_says_whether_a_pot_is_in_the_booth_even_when_halted_or_reset(tmp_path, rig):
+    rig.scene.pots_waiting = 1
+    with rig:
+        assert not rig.conveyor.occupied()
+        rig.conveyor.advance()
+        rig.halt()
+        rig.scene.faults.plan("controller_reset")
+        assert rig.conveyor.occupied()
+        rig.conveyor.confirm()
+        scan(rig, "a", tmp_path / "a")
+        with pytest.raises(DeviceError, match="no plant came"):
+            scan(rig, "b", tmp_path / "b")
+    assert (rig.scene.pot, rig.scene.pot_at_sensor) == (0, False)
 
 
 def test_a_capture_carries_the_backgrounds_without_encoding_them(tmp_path, monkeypatch):

@@ -90,12 +90,13 @@ def test_a_sphere_has_its_diameter_and_outward_normals():
 
 
 @pytest.mark.parametrize("name", ["phase", "gray", "ti-three-phase", "ti-gray"])
-def test_a_plane_under_gamma_is_flat_and_a_single_stop_stays_in_the_cameras_frame(name):
+def test_a_plane_under_gamma_is_flat_and_a_single_stop_is_in_the_tables_frame(name):
     result = simulate_scan(plane(80, 80), MIDDLE, name, stops=1).reconstruct()
-    table_from_camera = invert(MIDDLE.cameras[0].camera_from_world @ true_table_pose(MIDDLE.turntable, 0))
     assert len(result.cloud) > 0.95 * 260 * 160
     assert plane_distances(result.cloud.xyz).std() < 0.04
-    assert abs(transform_points(table_from_camera, result.cloud.xyz)[:, 1].mean()) < 0.02
+    assert abs(result.cloud.xyz[:, 1].mean()) < 0.02
+    assert result.cloud.xyz[:, 2].mean() == pytest.approx(108, abs=3)
+    assert (result.summary["frame"], result.summary["flags"]) == ("table", ["one_side"])
 
 
 def test_patterns_drawn_with_no_regard_to_diamonds_land_in_the_same_place():
@@ -103,7 +104,7 @@ def test_patterns_drawn_with_no_regard_to_diamonds_land_in_the_same_place():
     clouds = [
         simulate_scan(plane(80, 80), MIDDLE, layout, stops=1).reconstruct().cloud for layout in (sequence, "phase")
     ]
-    assert clouds[0].xyz[:, 2].mean() == pytest.approx(clouds[1].xyz[:, 2].mean(), abs=0.02)
+    assert clouds[0].xyz[:, 1].mean() == pytest.approx(clouds[1].xyz[:, 1].mean(), abs=0.02)
 
 
 @pytest.mark.parametrize(("diameter", "x", "limit"), [(20, 0, 0.03), (1, 3, 0.2)], ids=["cylinder", "thin stem"])
@@ -157,13 +158,15 @@ def test_a_wall_behind_the_table_is_removed():
 def test_with_no_table_in_the_calibration_the_stops_find_each_other(panicle, scan):
     part = replace(scan, calibration=replace(EAR, turntable=None), stops=scan.stops[:3], angles=scan.angles[:3])
     table_from_camera = invert(EAR.cameras[0].camera_from_world @ true_table_pose(EAR.turntable, scan.true_angles[0]))
-    assert rms(mesh_distances(transform_points(table_from_camera, part.reconstruct().cloud.xyz), panicle)) < 0.12
+    cloud = part.reconstruct().cloud
+    assert rms(mesh_distances(transform_points(table_from_camera, cloud.xyz), panicle)) < 0.12
+    assert "camera_frame" in cloud.meta["flags"]
 
 
 def test_stops_that_are_far_apart_or_blank_are_not_taken_for_movement(scan):
     def flags(numbers, stops=scan.stops):
         part = replace(scan, stops=[stops[number] for number in numbers], angles=scan.angles[numbers])
-        return set(part.reconstruct().summary["flags"]) - {"clipped"}
+        return set(part.reconstruct().summary["flags"]) - {"clipped", "one_side"}
 
     assert flags([0, 5, 10]) == set()
     assert flags([0, 7]) == {"no_overlap"}
