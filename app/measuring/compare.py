@@ -51,12 +51,13 @@ def compare(
         scores = compare("traits.csv", "ruler.csv", plot="agreement.png")
 
     Only plants that are in both are compared. A manual table with no plant column is of the one measured plant.
+    If both tables have a `day` column, a value is compared with that of its own day.
     """
     check_picture_name(plot)
     check_outputs(output, plot, inputs=[path for path in (traits, manual) if isinstance(path, str | os.PathLike)])
-    measured, reference = (
-        read_traits(rows) if isinstance(rows, str | os.PathLike) else rows for rows in (traits, manual)
-    )
+    tables = [_read_measurements(rows) if isinstance(rows, str | os.PathLike) else rows for rows in (traits, manual)]
+    by_day = all(isinstance(table, Table) and "day" in table for table in tables)
+    measured, reference = (_trait_rows(table, by_day) if isinstance(table, Table) else table for table in tables)
     source = manual if isinstance(manual, str | os.PathLike) else "the manual table"
     scores = compare_traits(measured, _of_measured_plants(reference, {row.plant for row in measured}, source))
     if plot is not None:
@@ -113,19 +114,32 @@ def read_traits(path: PathLike) -> list[TraitRow]:
     A unit may stand after the name, as in `Height (cm)`, in a row under it, after a value, or in a column `unit` or
     `height_unit`. Empty cells are passed over.
     """
-    nothing = f"{path}: no value of any trait was found. The traits are {', '.join(UNITS)}"
+    return _trait_rows(_read_measurements(path), by_day=False)
+
+
+def _no_traits(source: object) -> InputError:
+    return InputError(f"{source}: no value of any trait was found. The traits are {', '.join(UNITS)}")
+
+
+def _read_measurements(path: PathLike) -> Table:
     try:
-        table = _with_units_row(read_table(path, aliases=_COLUMNS, marks_header=_names_measurements))
+        return _with_units_row(read_table(path, aliases=_COLUMNS, marks_header=_names_measurements))
     except NoHeaderError as error:
-        raise InputError(nothing) from error
+        raise _no_traits(path) from error
+
+
+def _trait_rows(table: Table, by_day: bool) -> list[TraitRow]:
+    """With `by_day`, each day of a plant counts as a plant of its own."""
     plants = table.text("plant") if "plant" in table else [""] * len(table)
     flags = table.text("flag") if "flag" in table else [""] * len(table)
     ranks = table.numbers("rank") if "rank" in table else [math.nan] * len(table)
     for index in range(1, len(plants)):
         plants[index] = plants[index] or plants[index - 1]  # An id is often written on its first row only.
+    if by_day:
+        plants = [f"{plant} on day {day:g}" for plant, day in zip(plants, table.numbers("day"), strict=True)]
     rows: dict[tuple[str, str, int | None], TraitRow] = {}
     for index, trait, value in _values(table):
-        where = f"{path}: line {table.lines[index]}"
+        where = f"{table.source}: line {table.lines[index]}"
         if trait == "leaf_area" and math.isnan(ranks[index]):
             trait = "total_leaf_area"
         if trait in RANKED and not (ranks[index] >= 1 and ranks[index] % 1 == 0):
@@ -135,7 +149,7 @@ def read_traits(path: PathLike) -> list[TraitRow]:
         if rows.setdefault((row.plant, trait, rank), row).value != row.value:
             raise InputError(f"{where}: a second, different {trait} for plant {row.plant!r}; keep one, or their mean")
     if not rows:
-        raise InputError(nothing)
+        raise _no_traits(table.source)
     return list(rows.values())
 
 
@@ -177,7 +191,7 @@ def _values(table: Table) -> Iterator[tuple[int, str, float]]:
     else:
         named = [index for index, key in enumerate(keys) if not _UNIT_COLUMN.fullmatch(key)]
         columns = {index: [keys[index]] * len(table) for index in named if _trait_and_unit(keys[index])[0]}
-        others = [index for index in named if index not in columns and table.columns[index] not in _COLUMNS]
+        others = [index for index in named if index not in columns and table.columns[index] not in (*_COLUMNS, "day")]
         strangers = {table.header[index] for index in others}
     if strangers - {""}:
         log.warning("%s: not traits, so left out: %s", table.source, ", ".join(sorted(strangers - {""})))

@@ -10,7 +10,7 @@ import numpy as np
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.edits import edited_labels, has_record
-from phytoscan.core.errors import InputError
+from phytoscan.core.errors import InputError, NotACloudError
 from phytoscan.core.formats.clouds.dispatch import CLOUD_SUFFIXES, read_cloud
 from phytoscan.core.formats.figures import MAKER
 from phytoscan.core.formats.files import PathLike, read_json
@@ -103,7 +103,7 @@ def _identity(path: Path) -> object:
 def _input_files(inputs: Iterable[object]) -> Iterator[Path]:
     for item in inputs:
         source = getattr(item, "folder", item)
-        if isinstance(source, list | tuple | set):
+        if isinstance(source, list | tuple | set | Iterator):
             yield from _input_files(source)
         elif isinstance(source, str | os.PathLike):
             path = Path(source)
@@ -124,8 +124,11 @@ def _check_labels(path: Path, replacement: Cloud | None) -> None:
         return
     try:
         old = read_cloud(path, drop_invalid=True)
-    except InputError:
-        return  # It is no cloud, so it has no labels to lose.
+    except InputError as error:
+        # A slip in an editor, such as a label of 1.5, makes a cloud unreadable but leaves its other edits whole.
+        if not isinstance(error, NotACloudError) and re.search(rb"label\b", _start(path)):
+            raise InputError(f"{error}. It may hold edited labels: choose another name, or delete it first") from error
+        return
     new = replacement.arrays() if replacement else {}
     lost = [name for name in edited_labels(old) if not np.array_equal(getattr(old, name), new.get(name, ()))]
     if lost:

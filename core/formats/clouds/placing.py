@@ -34,7 +34,7 @@ def place(stored: StoredCloud, units: str, up: str, drop_invalid: bool, source: 
         log.info("%s: far from the origin, so (%.0f, %.0f, %.0f) mm is subtracted", source, *rotation @ shift)
     if shift.any() or scale != 1:
         cloud = replace(cloud, xyz=xyz.astype(float, copy=False) * scale - shift)
-    if not np.isfinite(cloud.xyz).all():
+    if (scale != 1 or xyz.dtype != np.float32) and not np.isfinite(cloud.xyz).all():
         raise InputError(f"a coordinate of {np.abs(xyz).max():g} is too large")
     if rotation[2, 2] != 1:
         normals = None if cloud.normals is None else cloud.normals @ rotation.T

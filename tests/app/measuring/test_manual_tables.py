@@ -1,7 +1,7 @@
 import openpyxl
 import pytest
 
-from phytoscan.app import read_traits
+from phytoscan.app import compare, read_traits
 from phytoscan.core import InputError
 
 
@@ -18,6 +18,13 @@ def test_measurements_are_found_on_a_later_sheet(tmp_path):
     sheet.append(["pot\N{NO-BREAK SPACE}1", "48,6"])
     book.save(tmp_path / "m.xlsx")
     assert [(row.plant, row.value) for row in read_traits(tmp_path / "m.xlsx")] == [("pot 1", 486)]
+
+
+def test_a_value_is_compared_with_that_of_its_own_day(tmp_path):
+    (tmp_path / "t.csv").write_text("plant,trait,value,day\na,height,50,1.0\na,height,60,2.0\na,height,70,3.0\n")
+    (tmp_path / "m.csv").write_text("plant,Day,height\nA,3,72\nA,1,49\n")
+    (score,) = compare(tmp_path / "t.csv", tmp_path / "m.csv")
+    assert score.errors.tolist() == [-2, 1]
 
 
 def test_a_unit_column_gives_the_unit(tmp_path):

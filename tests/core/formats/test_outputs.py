@@ -99,6 +99,12 @@ def test_labels_with_no_record_are_replaced_only_by_the_same():
         check_outputs("a.txt", cloud=replace(LABELLED, label=np.array([3, 3, 3, 3])))
 
 
+def test_a_slip_in_an_edit_does_not_cost_the_other_edits():
+    Path("a.txt").write_text("x y z label\n1 2 3 1.5\n")
+    with pytest.raises(InputError, match=r"1\.5.*may hold edited labels"):
+        check_outputs("a.txt", cloud=LABELLED)
+
+
 def test_recording_one_array_leaves_the_edit_of_another_visible():
     edited = replace(record_labels(LABELLED), label=np.array([2, 3, 3, 3]), instance=np.array([0, 1, 1, 2]))
     assert edited_labels(record_labels(edited, "instance")) == ("label",)
