@@ -5,18 +5,20 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._pytree import tree_map_only
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model, segment_cloud
 from phytoscan.segmentation.networks.base import build_network
+from phytoscan.segmentation.networks.nests import map_nest
 from phytoscan.segmentation.networks.unet.inference import _look
 from phytoscan.segmentation.networks.unet.kernel import convolve
 from phytoscan.segmentation.networks.unet.layers import SparseConvolution, _orthogonal
+from phytoscan.segmentation.networks.unet.network import Inputs
+from phytoscan.segmentation.networks.unet.resolution import choose_resolution, fixed_voxel, point_spacing
 from phytoscan.segmentation.networks.unet.samples import crop, degrade
-from phytoscan.segmentation.networks.unet.voxels import join, point_spacing, seen_colours, voxel_size, voxelise
+from phytoscan.segmentation.networks.unet.voxels import join, seen_colours, voxelise
 from phytoscan.segmentation.training.loop import train_model
 from phytoscan.segmentation.training.recipes import preset
 
@@ -50,6 +52,7 @@ def test_the_pyramids_tables_agree_with_plain_coordinates(count, seed, size):
     voxels = voxelise(xyz, None, np.eye(3), 3)
     cells = np.zeros((len(voxels.features), 3), int)
     cells[voxels.voxel] = np.floor(xyz.astype(float) - xyz.min(axis=0))
+    assert np.abs(voxels.places - cells - 0.5).max() <= 0.5
     steps = np.indices((3, 3, 3)).reshape(3, -1).T[:, ::-1] - 1
     for level in voxels.levels:
         index = {tuple(cell): row for row, cell in enumerate(cells)}
@@ -81,7 +84,7 @@ def test_convolution_and_its_gradient_match_a_dense_one():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["kernel", "as on a GPU"])
 def test_gradients_are_exact_within_and_between_levels(dtype):
-    level = tree_map_only(np.ndarray, torch.from_numpy, voxelise(blob(9000).xyz, None, np.eye(3), 1)).levels[0]
+    level = map_nest(np.ndarray, torch.from_numpy, voxelise(blob(9000).xyz, None, np.eye(3), 1)).levels[0]
     for table, reverse in ((level.around, None), (level.children, level.parents), (level.parents, level.children)):
         x = torch.randn(len(table if reverse is None else reverse), 16, dtype=dtype, requires_grad=True)
         weight = torch.randn(table.shape[1], 16, 32, dtype=dtype, requires_grad=True)
@@ -92,7 +95,7 @@ def test_gradients_are_exact_within_and_between_levels(dtype):
 
 
 def test_muon_evens_out_singular_values():
-    matrix = torch.randn(200, 16) * torch.logspace(0, -1.3, 16)
+    matrix = torch.randn(2, 200, 16) * torch.logspace(0, -1.3, 16)
     values = torch.linalg.svdvals(_orthogonal(matrix))
     assert 0.6 < values.min() <= values.max() < 1.25
     assert not _orthogonal(0 * matrix).any()
@@ -111,17 +114,19 @@ def test_labelling_without_pytorch_gives_the_trained_networks_answer(network, mo
     cloud = blob(3000, size=300)
     looks = [voxelise(cloud.xyz, cloud.colour, _look(look) / 2, 3) for look in range(8)]
     with torch.no_grad():
-        expected = network(tree_map_only(np.ndarray, torch.from_numpy, join(looks))).softmax(1).view(8, -1, 3).mean(0)
+        expected = (
+            network(map_nest(np.ndarray, torch.from_numpy, Inputs(join(looks)))).softmax(1).view(8, -1, 3).mean(0)
+        )
     assert expected.std(0).min() > 0.01
-    assert np.allclose(model.predictor(cloud), expected, atol=1e-5)
+    assert np.allclose(model.predictor(cloud).probabilities, expected, atol=1e-5)
 
 
 def test_the_answer_depends_on_neither_point_order_nor_threads(model, monkeypatch):
     cloud, order = blob(20_000, size=80), np.random.default_rng(1).permutation(20_000)
     monkeypatch.setenv("PHYTOSCAN_THREADS", "1")
-    expected = model.predictor(cloud)
+    expected = model.predictor(cloud).probabilities
     monkeypatch.setenv("PHYTOSCAN_THREADS", "3")
-    assert np.array_equal(model.predictor(cloud.select(order)), expected[order])
+    assert np.array_equal(model.predictor(cloud.select(order)).probabilities, expected[order])
 
 
 def test_only_colours_that_a_view_saw_count(model):
@@ -130,8 +135,8 @@ def test_only_colours_that_a_view_saw_count(model):
     seen = replace(cloud, visible=visible, view_colours=rng.integers(0, 255, (2000, 4, 3)))
     colour = np.where(visible.any(axis=1)[:, None], cloud.colour, 99)
     other = replace(cloud, colour=colour, visible=np.hstack([visible[:, ::-1], visible]))
-    assert np.array_equal(model.predictor(seen), model.predictor(other))
-    assert not np.allclose(model.predictor(seen), model.predictor(cloud))
+    assert np.array_equal(model.predictor(seen).probabilities, model.predictor(other).probabilities)
+    assert not np.allclose(model.predictor(seen).probabilities, model.predictor(cloud).probabilities)
     assert seen_colours(replace(cloud, colour=np.full((2000, 3), 255))) is None
 
 
@@ -158,8 +163,18 @@ def test_the_voxel_follows_a_small_plants_resolution():
         return radius * points / np.linalg.norm(points, axis=1, keepdims=True)
 
     assert point_spacing(ball(30, 0.3), 2) == pytest.approx(0.3, rel=0.15)
-    assert voxel_size(ball(30, 0.5), 2, 60) == pytest.approx(0.8, rel=0.15)
-    assert voxel_size(ball(30, 3), 2, 60) == voxel_size(ball(30, 0.3), 2, 600) == 2
+    assert fixed_voxel(ball(30, 0.5), 2, 60) == pytest.approx(0.8, rel=0.15)
+    assert fixed_voxel(ball(30, 3), 2, 60) == fixed_voxel(ball(30, 0.3), 2, 600) == 2
+    # With no voxel given, a dense scan is cut by its size, and a sparse one by its spacing whatever its units.
+    assert choose_resolution(ball(30, 0.1), "auto").cell == pytest.approx(60 / 160, rel=0.01)
+    sparse = ball(30, 2)
+    assert 1 < choose_resolution(sparse, "auto").cell < 2
+    assert choose_resolution(10 * sparse, "auto").cell == pytest.approx(
+        10 * choose_resolution(sparse, "auto").cell, rel=0.1
+    )
+    assert choose_resolution(np.repeat(sparse, 3, axis=0), "auto").cell == pytest.approx(
+        choose_resolution(sparse, "auto").cell, rel=0.02
+    )
 
 
 def test_samples_keep_each_point_with_its_label():
