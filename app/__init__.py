@@ -5,7 +5,10 @@ from phytoscan.core.exports import lazy_exports
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
-        "batch.runner": ["run"],
+        "batch.run_scans": ["run"],
+        "batch.corrections": ["correct", "drop_corrections"],
+        "experiments.design": ["read_design"],
+        "experiments.following": ["read_series"],
         "measuring.compare": ["compare", "read_traits"],
         "calibrating.print_board": ["print_board"],
         "calibrating.recorded": ["calibrate_booth", "calibrate_projector", "calibrate_turntable"],
@@ -22,7 +25,7 @@ __all__, __getattr__ = lazy_exports(
         "capturing.rig_setup": ["write_bitmaps", "write_rig_file"],
         "capturing.scan": ["scan", "scan_list"],
         "web.station": ["open_station"],
-        "web.viewer": ["Viewer", "view_page"],
+        "web.viewer": ["Viewer", "open_viewer", "view_page"],
         "workers": ["Workers"],
         "learning.lift": ["lift_labels"],
         "measuring.measure": ["measure", "write_traits"],

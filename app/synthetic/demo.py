@@ -3,14 +3,13 @@
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from phytoscan.acquisition.opening import open_rig
-from phytoscan.app.batch.ledger import CLOUD, REPORT, plant_folder
-from phytoscan.app.batch.plan import USUAL_KIND
-from phytoscan.app.batch.plant import SUMMARY
-from phytoscan.app.batch.runner import run
+from phytoscan.app.batch.results import CLOUD, REPORT, SUMMARY, plant_folder
+from phytoscan.app.batch.run_scans import run
 from phytoscan.app.capturing.scan import scan
 from phytoscan.app.measuring.compare import compare, describe_scores
 from phytoscan.app.measuring.measure import write_traits
@@ -18,15 +17,23 @@ from phytoscan.app.pictures import draw_cloud, side_by_side
 from phytoscan.app.synthetic.simulate import true_rows
 from phytoscan.core.capture import Capture, read_capture
 from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import find_crop
 from phytoscan.core.errors import InputError, PhytoscanError
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import PathLike, atomic_path
 from phytoscan.core.formats.images import as_rgb8, write_image
+from phytoscan.core.formats.outputs import check_outputs
+from phytoscan.core.rigs import find_rig
 from phytoscan.simulation.plant import Plant
 
 log = logging.getLogger(__name__)
 
 CAPTURES, PICTURE, TRUTH = "demo-captures", "picture.png", "true-traits.csv"
+# The plant that each rig is shown, as arguments of `grow_plant`.
+PLANTS: dict[str, dict[str, Any]] = {
+    "booth": {"cultivar": "cherry", "height": 400, "stick": True},
+    "turntable": {"cultivar": "intermediate"},
+}
 
 
 def demo(output: PathLike, rig: str = "booth", seed: int = 49, scale: float = 1.0) -> Path:
@@ -35,16 +42,18 @@ def demo(output: PathLike, rig: str = "booth", seed: int = 49, scale: float = 1.
     The folder `output` gets what `run` writes, the capture, `cloud.ply`, `picture.png` and `true-traits.csv`.
     `scale` shrinks the pictures, for a quick and coarse result.
     """
+    from phytoscan.simulation.growing import grow_plant
+
     folder = Path(output)
     _check(folder, rig, seed)
-    kind = USUAL_KIND[rig]
+    kind = find_rig(rig).usual_crop
     name = f"{kind}-{seed}" if scale == 1 else f"{kind}-{seed}-at-{100 * scale:g}"
     log.info("Step 1 of 4: growing a %s plant and scanning it on the simulated %s", kind, rig)
-    plant = _grow(kind, np.random.default_rng(seed))
+    plant = grow_plant(np.random.default_rng(seed), kind, **PLANTS[rig])
     capture = _scan(plant, name, rig, scale, folder / CAPTURES / name)
 
     log.info("Step 2 of 4: reconstructing, labelling and measuring it")
-    batch = run(capture.folder, folder)
+    batch = run(capture.folder, folder, kind=kind)
     result = next(result for result in batch.results if result.plant == name)
     if result.status in ("failed", "empty"):
         raise PhytoscanError(f"{capture.folder}: {result.message}")
@@ -65,20 +74,19 @@ def demo(output: PathLike, rig: str = "booth", seed: int = 49, scale: float = 1.
 
 
 def _check(folder: Path, rig: str, seed: int) -> None:
-    if rig not in USUAL_KIND:
-        raise InputError(f"the rig must be booth or turntable, not {rig!r}")
+    if rig not in PLANTS:
+        raise InputError(f"the rig must be {' or '.join(PLANTS)}, not {rig!r}")
     if seed < 0:
         raise InputError(f"a seed cannot be negative, and this one is {seed}")
-    taken = [name for name in (CLOUD, "traits.csv", REPORT, PICTURE) if (folder / name).exists()]
-    if taken and not (folder / CAPTURES).is_dir():
-        raise InputError(f"{folder}: its {taken[0]} is not a demo's, and would be overwritten. Choose another folder")
 
+    def from_a_demo(_: Path) -> bool:
+        return (folder / CAPTURES).is_dir()
 
-def _grow(kind: str, rng: np.random.Generator) -> Plant:
-    from phytoscan.simulation.rice import grow_rice
-    from phytoscan.simulation.tomato import grow_tomato
-
-    return grow_tomato(rng, "cherry", height=400, stick=True) if kind == "tomato" else grow_rice(rng, "intermediate")
+    # A batch's results would get the demo's plant among them, so those too must be an earlier demo's.
+    side = dict.fromkeys(
+        [folder / name for name in (CLOUD, SUMMARY, REPORT, PICTURE, TRUTH, "traits.csv")], from_a_demo
+    )
+    check_outputs(side=side, folders=[folder])
 
 
 def _scan(plant: Plant, name: str, rig: str, scale: float, folder: Path) -> Capture:
@@ -93,11 +101,11 @@ def _scan(plant: Plant, name: str, rig: str, scale: float, folder: Path) -> Capt
 
 def _picture(capture: Capture, cloud: Cloud, kind: str) -> np.ndarray:
     """One of the frames, then the cloud by colour, class and leaf."""
-    frames = capture.select("colour") if capture.rig == "booth" else capture.select("pattern", stop=0)
+    frames = capture.select("pattern", stop=0) if capture.rig_kind.has_projector else capture.select("colour")
     frame = as_rgb8(capture.load(frames[len(frames) // 3]))
     margin = max(0, (frame.shape[1] - 2 * len(frame) // 3) // 2)
     panels = {"cloud": draw_cloud(cloud), "classes": draw_cloud(cloud, "label", kind=kind)}
-    if kind == "tomato" and cloud.instance is not None:
+    if find_crop(kind).anatomy.has_leaves and cloud.instance is not None:
         panels["leaves"] = draw_cloud(cloud, "instance")
     images = [frame[:, margin : frame.shape[1] - margin], *panels.values()]
     return side_by_side(images, ["one frame", *panels], height=len(panels["cloud"]))

@@ -10,9 +10,12 @@ import numpy as np
 from phytoscan.app.measuring.measure import write_skeleton, write_traits
 from phytoscan.app.synthetic.scans import ScannedPlant, plant_name, scan_plant
 from phytoscan.app.workers import WorkerLostError, Workers
+from phytoscan.core.crops import find_crop
+from phytoscan.core.edits import record_labels
 from phytoscan.core.errors import InputError, PhytoscanError
 from phytoscan.core.formats.clouds.dispatch import write_cloud, write_mesh
 from phytoscan.core.formats.files import FORMAT, PathLike, list_files, read_text, write_text
+from phytoscan.core.formats.outputs import check_outputs, is_our_cloud
 from phytoscan.core.formats.tables import read_table, write_table
 from phytoscan.simulation.plant import Plant
 from phytoscan.traits.geometry.skeleton import Skeleton
@@ -38,16 +41,16 @@ def simulate(
     captures: bool = False,
     jobs: int | None = None,
 ) -> list[Path]:
-    """Write `count` plants of a `kind`, tomato or rice, into the folder `output`, and return their clouds' paths.
+    """Write `count` plants of a `kind` into the folder `output`, and return their clouds' paths.
 
     The folder gets `dataset.toml`, `clouds/`, `truth/`, `traits.csv` and, if asked, `captures/`. Another seed adds
     other plants to it. `jobs` is the number of processes; `scan_plant` describes the rest.
     """
     if not 1 <= count <= MAX_COUNT:
         raise InputError(f"the count must be from 1 to {MAX_COUNT:,}, not {count}")
-    folder = Path(output).absolute()
+    folder, kind = Path(output).absolute(), find_crop(kind).name
     description = f'format = {FORMAT}\nfolder = "clouds"\nclasses = "{kind}"\n'
-    _check_folder(folder, description)
+    _check_folder(folder, description, [plant_name(kind, seed, index) for index in range(count)])
     job = partial(
         _write_plant, folder, captures, kind, seed, cultivar=cultivar, height=height, scale=scale, varied=varied
     )
@@ -72,13 +75,16 @@ def true_rows(name: str, plant: Plant) -> list[TraitRow]:
     ]
 
 
-def _check_folder(folder: Path, description: str) -> None:
-    """Refuse a folder whose dataset or traits table came from anywhere else."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is a file, not a folder")
+def _check_folder(folder: Path, description: str, names: list[str]) -> None:
+    """Refuse a folder whose dataset or traits table came from anywhere else, and clouds whose labels were edited."""
     dataset = folder / "dataset.toml"
-    if read_text(dataset) != description if dataset.exists() else (folder / "traits.csv").exists():
-        raise InputError(f"{folder}: already holds other data, which would be overwritten. Choose another folder")
+
+    def simulated(_: Path) -> bool:
+        return dataset.is_file() and read_text(dataset) == description
+
+    truth = [folder / "truth" / f"{name}-{end}" for name in names for end in ("mesh.ply", "skeleton.csv", "traits.csv")]
+    side = dict.fromkeys([dataset, folder / "traits.csv", *truth], simulated)
+    check_outputs(side=side | {folder / "clouds" / f"{name}.ply": is_our_cloud for name in names}, folders=[folder])
 
 
 def _write_plant(folder: Path, captures: bool, kind: str, seed: int, index: int, **options: Any) -> str:
@@ -92,7 +98,7 @@ def _write_plant(folder: Path, captures: bool, kind: str, seed: int, index: int,
     )
     write_skeleton(truth / f"{name}-skeleton.csv", skeleton)
     write_traits(truth / f"{name}-traits.csv", true_rows(name, scanned.plant))
-    write_cloud(folder / "clouds" / f"{name}.ply", scanned.cloud)
+    write_cloud(folder / "clouds" / f"{name}.ply", record_labels(scanned.cloud))
     return f"{scanned.plant.cultivar}, {len(scanned.cloud):,} points"
 
 

@@ -10,7 +10,8 @@ import pytest
 
 from phytoscan.app import evaluate, load_model, rank_clouds, read_dataset, segment
 from phytoscan.app.synthetic.training_scans import training_scan
-from phytoscan.core.cloud import CLASSES, Cloud
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import SHIPPED_MODELS
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.segmentation.ranking import Doubt, rank_by_doubt
@@ -31,11 +32,11 @@ def panicle(seed):
     return stage.visible_surface(turntable_calibration(), range(0, 360, 60), spacing=0.7)
 
 
-@pytest.mark.parametrize("kind", CLASSES)
+@pytest.mark.parametrize("kind", SHIPPED_MODELS)
 def test_a_shipped_model_is_small_and_saw_only_simulated_plants(kind):
     model = load_model(kind)
     assert len((files("phytoscan.segmentation") / "data" / f"{kind}.safetensors").read_bytes()) < 5e6
-    assert model.classes == CLASSES[kind] and model.record["started_from"] is None
+    assert model.classes == SHIPPED_MODELS[kind] and model.record["started_from"] is None
     assert all(plant.startswith(f"{kind}-") for plant in model.record["data"]["training_plants"])
 
 

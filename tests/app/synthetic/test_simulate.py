@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.app.learning.datasets import read_dataset
 from phytoscan.app.synthetic.simulate import scan_plant
 from phytoscan.core.crops import SHOOT_CLASSES
-from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.formats.tables import read_table
 from phytoscan.simulation.mesh import nearest_faces
 
@@ -22,7 +24,7 @@ def test_a_simulated_folder_is_a_dataset_and_another_seed_adds_to_it(cli, tmp_pa
     assert dataset.examples[2].cultivar == "cherry" and dataset.examples[2].cloud.channels().shape[1] == 48
     assert (traits.numbers("value") >= 0).all() and "internode_length" in traits.text("trait")
     assert read_table(folder / "truth" / "tomato-1-000-skeleton.csv").numbers("x")[0] == pytest.approx(0.2, abs=0.04)
-    assert "already holds other data" in cli("simulate", "rice", "-o", folder).err
+    assert "dataset.toml: this command would replace" in cli("simulate", "rice", "-o", folder).err
 
 
 @pytest.mark.parametrize("kind", ["tomato", "rice"])
@@ -31,6 +33,17 @@ def test_a_kept_capture_reconstructs_to_the_labelled_cloud(cli, tmp_path, kind):
     cloud = read_cloud(tmp_path / "clouds" / f"{kind}-2-000.ply")
     assert len(cloud) > 300 and cloud.label.min() >= 0 and cloud.instance.max() > 1
     assert np.array_equal(reconstruct(tmp_path / "captures" / f"{kind}-2-000").cloud.xyz, cloud.xyz)
+
+
+def test_simulating_again_keeps_a_cloud_whose_labels_were_edited(cli, tmp_path):
+    for _ in range(2):
+        assert cli("simulate", "Maize", *QUICK, "-o", tmp_path).code == 0
+    path = tmp_path / "clouds" / "maize-0-000.ply"
+    cloud = read_cloud(path)
+    assert cloud.meta["form"] == "grass" and cloud.blade.max() > 1
+    write_cloud(path, replace(cloud, label=0 * cloud.label))
+    assert "were edited" in cli("simulate", "maize", *QUICK, "-o", tmp_path).err
+    assert not read_cloud(path).label.any()
 
 
 def test_the_carved_cloud_lies_on_the_plant_and_holds_every_leaf():
@@ -55,7 +68,7 @@ def test_a_varied_rig_sees_the_same_plant():
         (("tomato", "--height", 0.4), "mm high"),
         (("tomato", "--scale", 100), "scale"),
         (("rice", "--scale", 0), "scale"),
-        (("rice", "--height", 100), "tomatoes only"),
+        (("rice", "--height", 100), "not for a panicle"),
     ],
 )
 def test_bad_options_give_one_message_and_no_folder(cli, tmp_path, arguments, cause):
