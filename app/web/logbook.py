@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import date, datetime
@@ -119,6 +119,12 @@ class Logbook:
 
         return self._worker.submit(run)
 
+    def _wait_for(self, work: Callable[[], Done]) -> Done:
+        try:
+            return self._submit(work).result()
+        except CancelledError:
+            raise InputError("The station was closed before it could do that.") from None
+
     def _note_results(self) -> None:
         """Other threads read this copy, since the runner changes its own as it works."""
         self._results = {Path(result.capture).name: result for result in self._runner.ledger.results.values()}
@@ -137,13 +143,13 @@ class Logbook:
             self.version += 1
         self._on_change()
 
-    def plant_of(self, name: str) -> str:
-        return scan.plant if (scan := self._scans.get(name)) else name
-
-    def _saved(self, name: str) -> Scan:
+    def saved(self, name: str) -> Scan | None:
         """The scan of this name, if its capture counts."""
         scan = self._scans.get(name)
-        if scan is None or not scan.is_saved:
+        return scan if scan and scan.is_saved else None
+
+    def _require_saved(self, name: str) -> Scan:
+        if (scan := self.saved(name)) is None:
             raise InputError("That scan is no longer among the saved ones.")
         return scan
 
@@ -151,7 +157,7 @@ class Logbook:
         """Move a capture and its result, with any corrections, to where no batch finds them."""
 
         def move() -> None:
-            scan, result = self._saved(name), self._results.get(name)
+            scan, result = self._require_saved(name), self._results.get(name)
             self._aside.mkdir(exist_ok=True)
             (self.captures / name).rename(self._aside / name)
             if result and (folder := plant_folder(self.results, result.key)).is_dir():
@@ -160,7 +166,7 @@ class Logbook:
             self._save(replace(scan, state="set aside"))
             self._runner.withdraw(self.captures / name)
 
-        self._submit(move).result()
+        self._wait_for(move)
 
     def put_back(self, name: str) -> None:
         """Undo `set_aside`."""
@@ -176,13 +182,13 @@ class Logbook:
             self._runner.ledger = Ledger(self.results)
             self.add(replace(scan, state="processing"))
 
-        self._submit(move).result()
+        self._wait_for(move)
 
     def rename(self, name: str, plant: str, new_name: str) -> None:
         """Give a capture another id and folder. Its manifest keeps the earlier ids, and corrections carry over."""
 
         def move() -> None:
-            scan = replace(self._saved(name), plant=plant, state="processing")
+            scan = replace(self._require_saved(name), plant=plant, state="processing")
             self._save(scan)
             manifest = read_json(self.captures / name / MANIFEST)
             manifest |= {"plant": plant, "renamed_from": [*manifest.get("renamed_from", ()), manifest["plant"]]}
@@ -194,11 +200,11 @@ class Logbook:
             del self._scans[name]
             self.add(replace(scan, name=new_name))
 
-        self._submit(move).result()
+        self._wait_for(move)
 
     def correct(self, folder: Path, **changes: Any) -> Result:
         """Save an edit of the result in `folder`, as `batch.corrections.correct` does when no station runs."""
-        return self._submit(lambda: self._runner.correct(folder.name, **changes)).result()
+        return self._wait_for(lambda: self._runner.correct(folder.name, **changes))
 
     def scanned_today(self) -> set[str]:
         today = date.today()

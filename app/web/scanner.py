@@ -22,7 +22,7 @@ from phytoscan.app.web.lineup import Doubt, Lineup, Pot
 from phytoscan.app.web.logbook import Logbook, Scan
 from phytoscan.app.web.server import Changes
 from phytoscan.app.web.tiles import shrink
-from phytoscan.core.errors import DeviceError, InputError, PhytoscanError, describe
+from phytoscan.core.errors import DeviceError, PhytoscanError, describe
 from phytoscan.core.formats.files import parsing, read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,9 @@ class Scanner:
     ) -> None:
         self.rig, self._logbook, self._memory, self._changes = rig, logbook, memory, changes
         self.tiles: dict[str, tuple[int, np.ndarray]] = {}
-        self._frames = count()
+        self._frames, self._pictured = count(), ""
         self._message, self._error, self._progress = "Ready.", "", 0.0
-        self._stop, self._stopped = Stop(), False
+        self._stop = Stop()
         self._thread = threading.Thread(target=self._work, name="station's rig", daemon=True)
         kept = read_json(memory) if memory.exists() else {}
         with parsing(memory, "queue of a station"):
@@ -82,7 +82,8 @@ class Scanner:
                 return
             self._reads.append(number)
             if renames:
-                self._lineup.propose_id(plant, self._logbook.plant_of(renames), renames)
+                old = self._logbook.saved(renames)
+                self._lineup.propose_id(plant, old.plant if old else renames, renames)
             else:
                 self._lineup.read(plant, self._logbook.scanned_today())
             self._remember()
@@ -114,20 +115,21 @@ class Scanner:
 
         `seen` names the scan that the operator's page showed as under way. If that has just ended, it is set aside.
         """
+        self._stop.set()  # Before the lock, whose holder may be waiting for the disk.
         with self._changes:
-            self._stopped, stop = True, self._stop
-            under_way = self._lineup.pots[0].name if self._lineup.scanning else None
-            if not under_way:
+            if not self._lineup.scanning:
                 self._lineup.hold("interrupted")
+            elif not self._stop.is_set():
+                self._stop.set()  # The next pot's scan began in between.
+            ended = self._logbook.saved(seen or "")
+            if not ended and not self._lineup.pots:
                 self._lineup.notice = "Nothing is being scanned. To withdraw a finished scan, set it aside."
+            self._changes.announce()
+        if ended:
+            self._logbook.set_aside(ended.name)
+            with self._changes:
+                self._lineup.notice = f"{ended.plant} had just been scanned, and is set aside."
                 self._changes.announce()
-        stop.set()
-        if seen and seen != under_way:
-            with suppress(InputError):  # It was stopped or it failed, so there is no capture.
-                self._logbook.set_aside(seen)
-                with self._changes:
-                    self._lineup.notice = f"{self._logbook.plant_of(seen)} had just been scanned, and is set aside."
-                    self._changes.announce()
 
     def state(self) -> dict[str, Any]:
         """What the page shows."""
@@ -143,6 +145,7 @@ class Scanner:
                 "refused": list(lineup.refused),
                 "queue": [{"plant": pot.plant, "name": pot.name, "doubt": pot.doubt} for pot in lineup.pots],
                 "question": question and {"text": question.text, "choices": [c._asdict() for c in question.choices]},
+                "pictured": self._pictured,
                 "tiles": [{"name": name, "version": version} for name, (version, _) in sorted(self.tiles.items())],
             }
 
@@ -153,7 +156,7 @@ class Scanner:
                 if self._changes.closed:
                     return
                 pot, self._lineup.scanning = self._lineup.pots[0], True
-                self._stop, self._stopped = Stop(), False
+                self._stop = Stop()
                 self._message, self._error, self._progress = f"Scanning {pot.plant}", "", 0.0
                 self._changes.announce()
             doubt, failure = None, None
@@ -189,6 +192,7 @@ class Scanner:
             picture = shrink(pixels)
             with self._changes:
                 self.tiles[camera] = next(self._frames), picture
+                self._pictured = pot.plant
                 if not pot.in_booth:
                     pot.in_booth = True
                     self._remember()
@@ -216,14 +220,14 @@ class Scanner:
     def _finish(self, pot: Pot, doubt: Doubt | None, failure: Exception | None) -> None:
         folder, has_left = self._logbook.captures / pot.name, failure is not None and self._has_left(pot)
         ended = datetime.now().astimezone().isoformat()
-        if failure and not isinstance(failure, ScanStoppedError) and not self._stopped:
+        if failure and not isinstance(failure, ScanStoppedError) and not self._stop.is_set():
             log.warning("%s: %s", pot.plant, describe(failure), exc_info=_is_our_fault(failure) and failure)
             self.rig.close()  # The next scan connects it anew, which gets over a replugged cable.
         with self._changes:
             self._lineup.scanning, self._message, self._progress = False, "Ready.", 0.0
             if doubt:
                 pot.doubt = doubt
-            elif self._stopped:
+            elif self._stop.is_set():
                 shutil.rmtree(folder, ignore_errors=True)
                 pot.doubt = "gone" if has_left or (self._lineup.belt and failure is None) else "interrupted"
                 self._message = f"Stopped. Nothing was saved for {pot.plant}."
@@ -250,4 +254,4 @@ def _is_our_fault(error: Exception) -> bool:
 
 def _advice(failure: Exception | None) -> str:
     remedy = "Check that device, its cable and its power" if isinstance(failure, DeviceError) else "Put that right"
-    return f"{remedy}, then answer below. The rig is connected anew for the next scan."
+    return f"{remedy}, then answer below."

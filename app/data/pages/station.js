@@ -53,6 +53,7 @@ function show() {
   $("waiting").hidden = !waiting.length;
   fill("queue", waiting, ({plant, name, doubt}) => element("span", {className: doubt ? "pot doubt" : "pot"}, plant,
     button("×", () => act("remove", {name}), {ariaLabel: `Remove ${plant}`, title: "Its pot is not on the belt", disabled: !name})));
+  $("pictured").textContent = state.pictured && `Pictures of ${state.pictured}`;
   fill("tiles", state.tiles, ({name, version}, index) => element("figure", {},
     element("img", {src: `tiles/${index}?${version}`, alt: name}), element("figcaption", {}, name)));
   const now = [state.error, state.question?.text, ...state.refused, !online].filter(Boolean).join();
@@ -73,7 +74,7 @@ function card(scan) {
   return element("div", {className: "scan"},
     scan.has_picture ? element("img", {loading: "lazy", src: `results/plants/${encodeURIComponent(key)}/thumbnail.jpg`, alt: ""}) : "",
     element("div", {}, ...summary(scan), element("time", {className: "quiet"}, time), element("div", {}, message),
-      element("div", {className: "quiet"}, traits.join(" · "))),
+      element("div", {className: "quiet"}, ...traits.map(text => element("span", {className: "trait"}, text)))),
     element("span", {className: "actions"}, ...actions));
 }
 
@@ -101,9 +102,11 @@ async function listen() {
     try {
       const news = await (await fetch(`state${known}`)).json();
       accept(news);
-      known = `/${news.version}`;
       if (scans !== news.token + news.scans) showScans(await (await fetch("scans")).json());
       scans = news.token + news.scans;
+      // A browser allows few connections to one address. If forgotten tabs each held one open, Stop would have to wait.
+      known = document.hidden ? "" : `/${news.version}`;
+      if (document.hidden) await pause();
     } catch {
       [online, known, scans] = [false, "", undefined];
       show();

@@ -1,150 +1,315 @@
-"""The report, the viewer and the station, in headless Chromium."""
+"""The reports, the viewer and a calibration's page, as a scientist reads them."""
 
-import http.client
-import json
-import shutil
+import re
+from dataclasses import replace
 
+import cv2
+import numpy as np
 import pytest
 
-from phytoscan.app.batch.runner import run
-from phytoscan.app.web.station import open_station
+from phytoscan.app.batch.results import Result, plant_folder, read_result, read_rows
+from phytoscan.app.batch.run_scans import run
+from phytoscan.app.calibrating.saving import save_result
+from phytoscan.app.web.report import write_batch_report, write_plant_report
 from phytoscan.app.web.viewer import Viewer, view_page
+from phytoscan.calibration.projector import solve_projector
+from phytoscan.calibration.steps import as_step, as_table_step
+from phytoscan.calibration.turntable import solve_turntable
+from phytoscan.calibration.verdict import Finding
 from phytoscan.core.capture import read_capture
-from phytoscan.core.errors import DeviceError
-from tests.app.batch_captures import five_plants, make_capture, rows
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.errors import InputError
+from phytoscan.core.formats.clouds.dispatch import write_cloud
+from phytoscan.traits.flags import FLAGS
+from tests.app.batch_captures import make_capture
+from tests.app.web.plants import LEAVES, TALL, blade_centre, drawn, on_screen, tall_result, touch
+from tests.calibration import test_projector_solver as projector
+from tests.calibration import test_turntable_solver as table
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=240_000)
+expect = pytest.importorskip("playwright.sync_api").expect
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
-SMALL = {"simulation": {"scale": 0.25}}
-PAINTED = """canvas => {
-    const pixels = new Uint32Array(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer);
-    const drawn = pixels.filter(pixel => pixel !== 0xffffffff);
-    return [drawn.length, pixels.reduce((sum, pixel) => (sum * 31 + pixel) % 1e9)];
-}"""
 
 
 @pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if path is None:
-        pytest.skip("needs Chromium or Chrome on the PATH")
-    with playwright.sync_playwright() as driver:
-        flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield driver.chromium.launch(executable_path=path, args=flags)
+def tall(tmp_path_factory):
+    return tall_result(tmp_path_factory.mktemp("tall"))
 
 
-@pytest.fixture
-def page(browser):
-    """A tab that fails the test on a script error, an alert or a request that leaves this machine."""
-    tab, faults = browser.new_page(), []
-    tab.set_default_timeout(240_000)
-    tab.on("pageerror", faults.append)
-    tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    tab.on("request", lambda r: r.url.startswith(("file:", "data:", "http://127.0.0.1:")) or faults.append(r.url))
-    yield tab
-    tab.close()
-    assert not faults
+@pytest.fixture(scope="module")
+def week(tmp_path_factory):
+    """Three scans of one plant, of which the two of one day sort wrongly as text, an empty booth and a broken scan."""
+    folder = tmp_path_factory.mktemp("week")
+    for seed, time in enumerate(
+        ["2026-05-01T09:00:00+00:00", "2026-05-08T10:00:00+02:00", "2026-05-08T09:00:00-04:00"]
+    ):
+        make_capture(folder / f"in/{seed}", HOSTILE, seed, time)
+    make_capture(folder / "in/empty", "empty", None)
+    broken = make_capture(folder / "in/broken", "broken")
+    (broken.folder / broken.frames[3].file).write_bytes(b"")
+    run(folder / "in", folder / "out", jobs=1, voxel=3)
+    return folder
 
 
 def picture(page, colouring):
-    page.select_option("#colouring", label=colouring)
-    expect(page.locator("#cloud")).to_have_attribute("data-drawn", colouring)
-    painted, fingerprint = page.locator("#cloud").evaluate(PAINTED)
-    assert painted > 5000
-    return fingerprint
+    page.select_option("#colouring", colouring)
+    found = drawn(page)
+    assert found["area"] > 3000
+    return found["sum"]
 
 
-def test_the_report_opens_offline_with_doubtful_plants_first(page, tmp_path):
-    five_plants(tmp_path / "in")
-    make_capture(tmp_path / "in/later", "p0", 1, "2026-05-08T09:00:00+00:00")
-    make_capture(tmp_path / "in/hostile", HOSTILE)
-    page.goto(run(tmp_path / "in", tmp_path / "out", jobs=1).report.as_uri())
-    assert page.locator(".card .badge").all_inner_texts()[:2] == ["failed", "empty"]
-    assert page.locator("svg[aria-label='height (mm)'] circle").count() == 2
-    page.get_by_text(HOSTILE).click()
-    assert page.locator("h1").inner_text().startswith(HOSTILE)
+def test_the_report_opens_offline_with_doubtful_plants_first(page, week):
+    page.goto((week / "out/report.html").as_uri())
+    assert page.locator(".card .badge").all_text_contents()[:2] == ["failed", "empty"]
+    page.locator(".card", has_text=HOSTILE).first.click()
+    assert page.inner_text("h1") == HOSTILE
     assert len({picture(page, colouring) for colouring in ("colour", "leaf", "class")}) == 3
-    assert "stemwork" in page.locator("#legend").inner_text()
-    assert page.locator(".tiles img").count() == 15
-    assert "leaf count" in page.locator("#traits").inner_text()
+    assert {"leaf blades", "stem and stalks"} <= set(page.locator("#legend div").all_inner_texts())
+    assert "other" not in page.inner_text("#legend")
+    assert page.locator("#tools").count() == 0
+    assert "flagged as" not in page.inner_text("main")
 
 
-def test_the_viewer_turns_and_shows_cameras_and_each_views_colours(page, tmp_path):
-    with Viewer(view_page(make_capture(tmp_path / "a", "a").folder)) as viewer:
+def test_the_stem_nodes_and_leaves_lie_on_the_plant_in_the_photographs(page, week):
+    folder = next(folder for folder in week.glob("out/plants/*") if read_result(folder).capture.endswith("1"))
+    capture, leaves = read_capture(week / "in/1"), read_result(folder).headline["leaf_count"][0]
+    page.goto((folder / "report.html").as_uri())
+    assert page.locator("#views svg").count() == 15
+    for index in (2, 7, 11):
+        view, image = page.locator(f"#overlay-{index}"), capture.load(capture.select("colour")[index])
+        assert view.locator("circle").count() == leaves
+        assert view.locator("svg").bounding_box() == page.locator("#views img").nth(index).bounding_box()
+        text = " ".join(view.locator("polyline.halo").evaluate_all("lines => lines.map(l => l.getAttribute('points'))"))
+        x, y = np.array(re.findall(r"(\S+),(\S+)", text), float).T.astype(int)
+        seen = (x >= 0) & (x < image.shape[1]) & (y >= 0) & (y < image.shape[0])
+        is_plant = cv2.erode(image[..., 2], np.ones((5, 5))) < 0.7 * np.median(image[..., 2])
+        assert is_plant.mean() < 0.35 and is_plant[y[seen], x[seen]].mean() > 0.85
+    page.click("#ranks tr[data-leaf='2']")
+    assert page.locator("#views g.picked").count() == 15
+    page.locator("#views figure").nth(7).click()
+    assert page.locator(".large img").bounding_box()["height"] > 600
+    page.keyboard.press("Escape")
+    page.uncheck("#show-overlays")
+    expect(page.locator("#overlay-7 svg")).to_be_hidden()
+
+
+def test_charts_over_time_have_axes_and_every_scan_in_order(page, week):
+    page.goto((week / "out/report.html").as_uri())
+    page.get_by_role("link", name="growth over time").click()
+    page.locator("a[href^='growth/']").first.click()
+    chart = page.locator("svg[aria-label*='(mm)' i][aria-label*='height' i]").first
+    days, heights = np.array(
+        chart.locator("circle").evaluate_all("all => all.map(c => [c.cx.baseVal.value, c.cy.baseVal.value])")
+    ).T
+    assert len(days) == 3 and (np.diff(days) > 0).all() and (np.diff(heights) < 0).all()
+    assert chart.locator(".tick").count() >= 6
+
+
+def test_an_outdated_result_is_marked_on_its_card_its_page_and_its_chart(page, week):
+    run(week / "in/0", week / "out", jobs=1, voxel=4)
+    page.goto((week / "out/report.html").as_uri())
+    outdated = page.locator(".card", has_text="than the latest run")
+    assert page.locator(".card", has_text=HOSTILE).count() == 3
+    outdated.filter(has_text="05-08").first.click()
+    assert "flagged" in page.inner_text("#status") and "than the latest run" in page.inner_text("#status")
+    page.goto(next(week.glob("out/growth/*.html")).as_uri())
+    marks = page.locator("svg[aria-label*='height' i]").first.locator("circle.doubt title").all_text_contents()
+    assert sum("outdated" in mark for mark in marks) == 2
+
+
+def test_leaves_and_rows_show_each_other_on_one_laptop_screen(page, tall):
+    page.goto((tall / "report.html").as_uri())
+    whole = picture(page, "leaf")
+    numbers, rows = page.locator("#numbers button"), page.locator("#ranks [data-leaf]")
+    assert numbers.all_inner_texts() == [str(rank) for rank in range(1, LEAVES + 1)]
+    colours = numbers.evaluate_all("all => all.map(node => node.style.borderColor)")
+    assert len(set(colours)) == LEAVES
+    assert rows.locator(".swatch").evaluate_all("all => all.map(node => node.style.background)") == colours[::-1]
+    for node in (page.locator("#stage"), rows.first, rows.last, numbers.first, numbers.last):
+        expect(node).to_be_in_viewport(ratio=0.99)
+
+    page.click("#ranks [data-leaf='13']")
+    expect(page.locator("#numbers .picked")).to_have_text("13")
+    assert drawn(page)["sum"] != whole
+    page.tap("#numbers [data-leaf='1']")
+    expect(page.locator("#ranks .picked")).to_have_attribute("data-leaf", "1")
+    page.select_option("#colouring", "class")
+    page.mouse.click(*on_screen(page, blade_centre(14)))
+    expect(page.locator("#ranks .picked")).to_have_attribute("data-leaf", "14")
+    page.locator("#stage").click(position={"x": 30, "y": 200})
+    assert picture(page, "leaf") == whole
+
+
+def test_touch_wheel_and_keys_zoom_and_pan_and_reset_undoes_them(page, tall):
+    page.set_viewport_size({"width": 820, "height": 1100})
+    page.goto((tall / "report.html").as_uri())
+    home = drawn(page)
+    x, y = on_screen(page, TALL.nodes[7])
+
+    def ruler():
+        return np.linalg.norm(on_screen(page, (0, 0, 100)) - on_screen(page, (0, 0, 0)))
+
+    def reset(how=lambda: page.click("#reset")):
+        assert drawn(page) != home
+        how()
+        assert drawn(page) == home
+
+    size = ruler()
+    touch(page, [(x - gap, y) for gap in (40, 60, 80)], [(x + gap, y) for gap in (40, 60, 80)])
+    assert ruler() / size == pytest.approx(2, rel=0.02)
+    assert on_screen(page, TALL.nodes[7]) == pytest.approx((x, y), abs=2)
+    reset()
+    touch(page, *([(x + side + shift, y) for shift in (0, 30, 60)] for side in (-40, 40)))
+    assert drawn(page)["left"] - home["left"] == pytest.approx(60, abs=3)
+    reset()
+    touch(page, [(x + shift, y) for shift in (0, 40, 80, 120)])
+    assert drawn(page)["sum"] != home["sum"] and ruler() == pytest.approx(size)
+    reset()
+
+    swipe = """([count, deltaY]) => { while (count--) $("stage").dispatchEvent(new WheelEvent("wheel", {deltaY})); }"""
+    page.evaluate(swipe, [35, 2])
+    assert 0.85 < ruler() / size < 0.95
+    page.evaluate(swipe, [300, 100])
+    assert ruler() / size == pytest.approx(0.5)
+    reset()
+    page.mouse.move(x, y)
+    page.mouse.wheel(0, -100)
+    page.wait_for_function("viewer.view.zoom > 1.1")
+    reset()
+    page.focus("#stage")
+    for key in ("+", "Shift+ArrowRight", "ArrowUp"):
+        page.keyboard.press(key)
+        reset(lambda: page.keyboard.press("0"))
+
+
+def test_a_million_points_turn_a_frames_worth_at_a_time_and_end_whole(page, tmp_path):
+    xyz = np.random.default_rng(0).normal(size=(1_000_000, 3))
+    write_cloud(tmp_path / "ball.ply", Cloud(100 * xyz / np.linalg.norm(xyz, axis=1, keepdims=True)))
+    with Viewer(view_page(tmp_path / "ball.ply")) as viewer:
         page.goto(viewer.url)
-        seen = {picture(page, "view cam_03"), picture(page, "view cam_07"), picture(page, "colour")}
-        page.locator("#cloud").drag_to(page.locator("#colouring"))
-        seen.add(picture(page, "view cam_03"))
+        drawn(page)
+        # A clock by which each point takes 0.1 microseconds stands in for the machine's.
+        counts = page.evaluate("""async () => {
+            const {view} = viewer, plot = view.plot, counts = [];
+            let clock = 0;
+            performance.now = () => clock;
+            view.plot = (frame, first, last) => (clock += (last - first) / 1e4, plot.call(view, frame, first, last));
+            for (let frame = 0; frame < 8; frame++) {
+                view.rotate(5, 0);
+                await new Promise(requestAnimationFrame);
+                counts.push(view.shown.points);
+            }
+            return counts;
+        }""")
+        assert counts[-1] == pytest.approx(120_000, rel=0.05)
+        drawn(page)
+        assert page.evaluate("viewer.view.shown.points") == 1_000_000
+
+
+def test_flags_are_sentences_with_advice_and_the_severe_come_first(page, tall, tmp_path):
+    flags = {("internode_length", 3): "same_node", ("leaf_area", 3): "edited", ("leaf_count", None): "several_plants"}
+    rows = [row._replace(flag=flags.get((row.trait, row.rank), "")) for row in read_rows(tall)]
+    result = replace(read_result(tall), status="flagged", message="left_out:cam_07; left_out:cam_09; several_plants")
+    write_plant_report(tmp_path, result, rows=rows)
+    page.goto((tmp_path / "report.html").as_uri())
+    notes = page.locator("#notes li").all_inner_texts()
+    for note, code in zip(notes, ["several_plants", "same_node", "edited"], strict=True):
+        assert FLAGS[code].sentence in note and FLAGS[code].advice.replace("`", "") in note
+    assert page.inner_text("#ranks [data-leaf='3'] [data-trait=internode_length] sup") == notes[1].split()[1]
+    severe, mild = page.locator("#status li").all_inner_texts()
+    assert FLAGS["several_plants"].sentence in severe and "(cam_07, cam_09)" in mild
+
+
+def test_five_hundred_plants_are_sorted_filtered_and_gone_through(page, tall, tmp_path):
+    results = [
+        Result(f"p{n}", f"P{n}", "2026-05-01T09:00", "", "", *(("ok", "") if n % 5 else ("flagged", "clipped")))
+        for n in range(1, 501)
+    ]
+    results = [replace(r, headline={"height": [n * 7 % 500, "mm", ""]}) for n, r in enumerate(results, 1)]
+    chosen = sorted(results[4::5], key=lambda result: -result.headline["height"][0])[:90]
+    write_batch_report(tmp_path, results)
+    for result in chosen[70:73]:
+        write_plant_report(plant_folder(tmp_path, result.key), result, TALL.cloud)
+
+    page.goto((tmp_path / "report.html").as_uri())
+    for name, value in (("#status", "flagged"), ("#sort", "height"), ("#down", "1")):
+        page.select_option(name, value)
+    page.fill("#least", "50")
+    assert page.locator(".card b").all_text_contents() == [result.plant for result in chosen]
+    assert page.text_content(".card .sorted") == "height 495 mm"
+    card = page.locator(f".card[data-key={chosen[70].key}]")
+    card.click()
+    page.select_option("#colouring", "leaf")
+    page.go_back()
+    expect(card).to_be_in_viewport()
+    assert page.locator(".card").count() == 90
+
+    card.click()
+    page.click("#next")
+    expect(page.locator("#place")).to_have_text("72 of 90")
+    page.keyboard.press("n")
+    expect(page.locator("#place")).to_have_text("73 of 90")
+    assert page.inner_text("h1") == chosen[72].plant and page.input_value("#colouring") == "leaf"
+    page.click("#all")
+    expect(page.locator(f".card[data-key={chosen[72].key}]")).to_be_in_viewport()
+    page.fill("#find", "p355")
+    assert page.locator(".card b").all_text_contents() == ["P355"]
+
+
+def test_the_viewer_shows_cameras_and_each_views_colours(page, week):
+    with Viewer(view_page(week / "in/0")) as viewer:
+        page.goto(viewer.url)
+        assert len({picture(page, "view cam_03"), picture(page, "view cam_07"), picture(page, "colour")}) == 3
+        close = drawn(page)["area"]
         page.check("#show-cameras")
-        page.select_option("#colouring", label="colour")
-        expect(page.locator("#cloud")).to_have_attribute("data-drawn", "colour")
-        seen.add(page.locator("#cloud").evaluate(PAINTED)[1])
-    assert len(seen) >= 4
+        assert 0 < drawn(page)["area"] < close / 4
 
 
-def test_view_writes_a_page_for_a_bare_or_empty_cloud(page, cli, tmp_path):
-    for name, text, canvases in [("bare", "0 0 0\n5 0 9\n", 1), ("empty", "x y z\n", 0)]:
-        (tmp_path / f"{name}.xyz").write_text(text)
-        assert cli("view", tmp_path / f"{name}.xyz", "-o", tmp_path / "page.html").code == 0
+def test_view_writes_a_page_for_a_bare_cloud_an_empty_one_or_a_result(page, cli, tall, tmp_path):
+    (tmp_path / "bare.xyz").write_text("1 0 0\n5 0 9\n")
+    (tmp_path / "empty.xyz").write_text("x y z\n")
+    for source, clouds, leaves in [(tmp_path / "bare.xyz", 1, 0), (tmp_path / "empty.xyz", 0, 0), (tall, 1, LEAVES)]:
+        assert cli("view", source, "-o", tmp_path / "page.html").code == 0
         page.goto((tmp_path / "page.html").as_uri())
-        assert page.locator("canvas").count() == canvases
+        assert (page.locator("#cloud").count(), page.locator("#ranks [data-leaf]").count()) == (clouds, leaves)
 
 
-def test_an_operator_scans_a_plant_and_recovers_from_a_fault(page, tmp_path, monkeypatch):
-    with open_station("booth-sim", tmp_path, **SMALL) as station:
-        page.goto(station.url)
-
-        def unplugged():
-            raise DeviceError("cam_07: unplugged")
-
-        monkeypatch.setattr(station.connect().cameras, "grab", unplugged)
-        page.fill("#plant", "first")
-        page.click("#scan")
-        expect(page.locator("#error")).to_contain_text("first was not scanned: cam_07")
-        expect(page.locator("#scan")).to_be_enabled()
-        page.fill("#plant", HOSTILE)
-        page.keyboard.press("Enter")
-        expect(page.locator("#history")).to_contain_text("leaf count")
-        assert page.locator("#history b").inner_text() == HOSTILE
-        page.wait_for_function("[...document.images].filter(image => image.naturalWidth).length === 16")
-        assert page.request.get(station.url + page.locator("#history a").get_attribute("href")).ok
-    assert [read_capture(folder).plant for folder in (tmp_path / "captures").iterdir()] == [HOSTILE]
-    assert [row["plant"] for row in rows(tmp_path / "results/status.csv")] == [HOSTILE]
+@pytest.mark.parametrize("output", ["v.ply", "./v.json", "."])
+def test_view_replaces_none_of_its_inputs(cli, tmp_path, monkeypatch, output):
+    monkeypatch.chdir(tmp_path)
+    write_cloud("v.ply", Cloud(np.ones((3, 3))))
+    (tmp_path / "v.json").write_text('{"points": 3}')
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    outcome = cli("view", "v.ply", "-o", output)
+    assert outcome.code == 1 and outcome.err.count("\n") == 1
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_stop_stops_the_rig_and_keeps_nothing(page, tmp_path):
-    with open_station("turntable-sim", tmp_path, scan={"settle_s": 50}, **SMALL) as station:
-        rig = station.connect()
-        page.goto(station.url)
-        page.fill("#plant", "a")
-        page.click("#scan")
-        expect(page.locator("#scan")).to_be_disabled()
-        assert not rig.turntable.halted.is_set()
-        page.click("#stop")
-        expect(page.locator("#message")).to_contain_text("Stopped")
-        assert all(device.halted.is_set() for device in rig.devices.values())
-    assert not list(tmp_path.glob("captures/*"))
+def test_a_calibrations_page_says_what_was_written_and_what_comes_next(page, tmp_path):
+    def outcome(name="rig.html"):
+        page.goto((tmp_path / name).as_uri())
+        return page.inner_text("#verdict"), *page.locator("#outcome td").all_inner_texts()
 
+    file, advice = tmp_path / "rig.json", Finding("good", "Use a ramp to measure the response.")
+    optics = solve_projector(projector.BOARD, projector.lit_poses(projector.ten_poses()), 0.0, None)
+    optics = save_result(as_step(optics.with_findings(advice), "projector"), file, "poses")
+    verdict, written, rig, next_step = outcome()
+    assert (verdict, written) == ("incomplete", "rig.json was written.")
+    assert "cannot scan" in rig and "phytoscan calibrate turntable" in next_step
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d", page.inner_text("time"))
+    assert page.locator("#figures tr", has_text="held-out").locator("td").all_inner_texts()[2:] == [
+        "1.000 px",
+        "5.000 px",
+    ]
 
-def test_another_sites_page_cannot_drive_or_read_the_station(page, tmp_path):
-    with open_station("booth-sim", tmp_path, **SMALL) as station, Viewer("<p>another site") as other:
-        assert station.server_address[0] == "127.0.0.1"
-        page.goto(other.url)
-        attempts = """async url => (await Promise.allSettled([
-            fetch(url), fetch(url + "scan", {method: "POST", mode: "no-cors", body: '{"plant": "x"}'}),
-            fetch(url + "scan", {method: "POST", headers: {"X-Token": "guess"}, body: '{"plant": "x"}'}),
-        ])).map(attempt => attempt.status)"""
-        assert page.evaluate(attempts, station.url) == ["rejected"] * 3
+    turned = solve_turntable(table.BOARD, table.turned()[1], table.OPTICS)
+    save_result(as_table_step(turned, optics.calibration), file, "stops")
+    assert outcome()[:3] == ("good", "rig.json was written.", "The rig can scan now.")
+    steps = page.locator(".step").all_inner_texts()
+    assert steps[0].startswith("Camera and projector") and advice.text in steps[0] and steps[1].startswith("Table")
 
-        def ask(path, **headers):
-            connection = http.client.HTTPConnection(*station.server_address)
-            connection.request("GET", path, headers=headers)
-            reply = connection.getresponse()
-            return reply.status, reply.read()
-
-        assert ask("/", Host="rebound.example")[0] == 403
-        assert ask("/plants/../../results/status.csv")[0] == 404
-        assert json.loads(ask("/state")[1])["message"] == "Ready."
+    with pytest.raises(InputError):
+        save_result(turned.with_findings(Finding("refused", "The table slips.")), file, "stops")
+    verdict, written, rig, _ = outcome("rig.refused.html")
+    assert verdict == "refused" and "was not written" in written and "cannot scan" in rig
+    assert "The table slips." in page.inner_text("main")

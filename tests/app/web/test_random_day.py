@@ -22,7 +22,7 @@ QUESTIONS = {
 
 
 class Day:
-    """An operator who reads carelessly, but who looks at the belt before answering a question."""
+    """An operator who reads carelessly and may forget a pot in the booth, but who looks before naming one."""
 
     def __init__(self, page, belt, folder, stack):
         self.page, self.belt, self.folder, self.stack = page, belt, folder, stack
@@ -99,8 +99,10 @@ class Day:
             belt.take_off(belt.in_booth)
             return "Another, and I have taken it off"
         if plant == ABSENT or self.by_chance("taken off", 0.25):
-            belt.take_off(plant)
             self.taken_off.add(plant)
+            if kind == "in booth" and self.by_chance("said to be off, and left in the booth", 0.4):
+                return f"{plant} is taken off"
+            belt.take_off(plant)
             if belt.waiting and f"This is {belt.waiting[0]}" in labels and self.by_chance("swapped", 0.5):
                 belt.put_in_booth(belt.waiting[0])
                 return f"This is {belt.in_booth}"
@@ -130,5 +132,5 @@ def test_no_pot_is_ever_saved_under_anothers_id(page, tmp_path, monkeypatch):
     saved = belt.saved(tmp_path / "captures") + belt.saved(tmp_path / "set-aside")
     assert [(plant, pot) for plant, pot in saved if plant != pot] == []
     assert sorted([pot for _, pot in saved] + list(day.taken_off - {ABSENT})) == POTS
-    assert all(day.seen.values()) and day.seen.keys() >= {"stray", "in booth", "to come", "left"}, day.seen
+    assert all(day.seen.values()) and day.seen.keys() >= QUESTIONS.keys(), day.seen
     assert {fault for fault, _ in belt.scene.faults.struck} == FAULTS.keys()
