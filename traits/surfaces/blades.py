@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.geometry import unit
+from phytoscan.core.jit import kernel
 from phytoscan.core.threads import parallel_map
-from phytoscan.traits.surfaces.outline import Chart, depth_inside, gaps_to_points, moments, triangulate
-from phytoscan.traits.surfaces.spline import Spline, fit_spline
-from phytoscan.traits.surfaces.unrolling import unroll
+from phytoscan.traits.surfaces.outline import Chart, triangulate
+from phytoscan.traits.surfaces.sheets import fit_sheet
+from phytoscan.traits.surfaces.spline import Spline
 
 FEWEST_POINTS = 9
-P = {"stiff": 2e-3, "margin": 0.45, "erode": 0.2, "disc": 5.0, "rounds": 3, "cells": 28, "spans": 24, "thin": 0.0}
+_MIDRIB_PLACES, _SECTION_PLACES = np.linspace(0, 1, 24), np.linspace(0, 1, 9)
+_WIDTH_BLUR = 1.5  # Steps of the chart.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,77 +40,90 @@ class Blade:
 
 
 def fit_blades(cloud: Cloud) -> dict[int, Blade]:
-    """The sheet of each number in `cloud.blade`. A blade of too few points, or with all in a line, is left out."""
+    """The sheet of each number in `cloud.blade`. A blade of too few points, or with all in a line, is left out.
+
+        blades = fit_blades(cloud)
+        total_area = sum(blade.area for blade in blades.values())
+
+    A cloud with a `voxel` in its `meta` is a visual hull, which fills a blade's hollows and stops short of its edges.
+    """
     if cloud.blade is None:
         return {}
     members = np.flatnonzero(cloud.blade > 0)
     members = members[np.argsort(cloud.blade[members], kind="stable")]
-    numbers, starts = np.unique(cloud.blade[members], return_index=True)
-    blades = parallel_map(lambda own: fit_blade(cloud.xyz.take(own, axis=0)), np.split(members, starts[1:]))
-    return {int(number): blade for number, blade in zip(numbers, blades, strict=False) if blade}
+    starts = np.flatnonzero(np.diff(cloud.blade[members], prepend=0))
+    voxel = cloud.meta.get("voxel")
+    blades = parallel_map(lambda own: fit_blade(cloud.xyz.take(own, axis=0), voxel), np.split(members, starts)[1:])
+    return {int(number): blade for number, blade in zip(cloud.blade[members[starts]], blades, strict=True) if blade}
 
 
-def fit_blade(points: np.ndarray) -> Blade | None:
-    """The sheet through the `points` (N, 3) of one blade, which may show one side of it or a shell round it."""
-    points = np.array(points, float)
-    if len(points) < FEWEST_POINTS or len(np.unique(points[:: len(points) // 200 + 1], axis=0)) < FEWEST_POINTS:
+def fit_blade(points: np.ndarray, voxel: float | None = None) -> Blade | None:
+    """The sheet through the `points` (N, 3) mm of one blade: a scan of one side or both, or a hull of `voxel` mm."""
+    if not np.isfinite(points).all():
+        points = points[np.isfinite(points).all(axis=1)]
+    if len(points) < FEWEST_POINTS:
         return None
-    flat, weights = unroll(points), np.ones(len(points))
-    if np.ptp(flat[:, 1]) < 1e-4 * np.ptp(flat[:, 0]):
+    origin = np.ones(len(points)) @ points / len(points)
+    sheet = fit_sheet(points - origin, voxel)
+    if sheet is None:
         return None
-    for _ in range(P["rounds"]):
-        sides = np.sqrt(12 * np.array([flat[:, 0].var(), flat[:, 1].var()]))
-        pitch = np.sqrt(sides.prod() / min(P["spans"], len(points) / 12))
-        spans = np.clip(np.rint(sides / pitch), [1, 2], [16, 6])
-        spline = fit_spline(points, flat, weights, spans, P["stiff"])
-        flat, heights = spline.drop(points, flat)
-    sides = np.sqrt(12 * np.array([flat[:, 0].var(), flat[:, 1].var()]))
-    spacing = np.sqrt(sides.prod() / len(points))
-    step = max(min(np.sqrt(sides.prod()) / P["cells"], sides[1] / 8), spacing / 2, np.ptp(flat, axis=0).max() / 300)
-    chart = Chart.round(flat, step, 2 * spacing + 3 * step)
-    places = chart.in_steps(flat)
-    gaps = gaps_to_points(places, *chart.shape)
-    roughly = depth_inside(gaps, 3 * spacing / step + 1, False) > 0
-    if not roughly.any():
-        return None
-    gap = float(np.median(gaps[roughly]))
-    radius = max(P["disc"] * gap, 1.0)
-    sums = ndimage.gaussian_filter(moments(places, heights, *chart.shape), max(2.5 * gap, 0.7), axes=(1, 2))
-    count = np.maximum(sums[0], 1e-9)
-    half = np.sqrt(np.maximum(sums[2] / count - (sums[1] / count) ** 2, 0))
-    depth = depth_inside(gaps, radius, True) + P["margin"] * gap / 0.47
-    depth = depth - P["erode"] * np.minimum(half / step, depth.max() / 2)
-    depth[[0, -1]] = depth[:, [0, -1]] = -1
-    corners, faces = triangulate(depth)
-    if not len(faces):
-        return None
-    vertices = spline.at(chart.in_mm(corners))
-    a, b, c = vertices[faces.T]
-    vectors = np.cross(b - a, c - a) / 2
-    area, normal = float(np.linalg.norm(vectors, axis=1).sum()), unit(vectors.sum(axis=0))
+    corners, faces = triangulate(sheet.depth)
+    vertices = sheet.spline.at(sheet.chart.in_mm(corners)) + origin
+    area, normal = _area_and_normal(vertices, faces)
     if normal[2] < 0:
         faces, normal = faces[:, ::-1], -normal
-    midrib, width = _midrib_and_width(spline, chart, corners)
+    midrib, width = _midrib_and_width(sheet.spline, sheet.chart, corners)
     length = float(np.linalg.norm(np.diff(midrib, axis=0), axis=1).sum())
-    thickness = 2 * float(half[depth > 0].mean())
-    doubt = float(np.sqrt(0.03**2 + 1 / len(points) + (0.7 * thickness / width) ** 2))
-    return Blade(vertices, faces, area, midrib, length, width, normal, thickness, doubt)
+    doubt = _doubt(area, sheet.thickness, len(points), bool(voxel))
+    return Blade(vertices, faces, area, midrib + origin, length, width, normal, sheet.thickness, doubt)
+
+
+@kernel
+def _area_and_normal(vertices: np.ndarray, faces: np.ndarray) -> tuple[float, np.ndarray]:
+    area, normal, sides = 0.0, np.zeros(3), np.empty((2, 3))
+    for face in range(len(faces)):
+        for side in range(2):
+            for a in range(3):
+                sides[side, a] = vertices[faces[face, side + 1], a] - vertices[faces[face, 0], a]
+        squared = 0.0
+        for a in range(3):
+            part = sides[0, a - 2] * sides[1, a - 1] - sides[0, a - 1] * sides[1, a - 2]
+            normal[a], squared = normal[a] + part, squared + part**2
+        area += np.sqrt(squared) / 2
+    return area, normal / (np.sqrt((normal**2).sum()) + 1e-30)
+
+
+def _doubt(area: float, thickness: float, points: int, is_hull: bool) -> float:
+    """The spread of the errors on simulated blades. It grows fast where a hull has swallowed a blade's neighbours."""
+    bulk = thickness / np.sqrt(area)
+    base, of_bulk = (0.045, 14 * bulk**2) if is_hull else (0.02, bulk)
+    return float(np.sqrt(base**2 + of_bulk**2 + 0.5 / points))
 
 
 def _midrib_and_width(spline: Spline, chart: Chart, corners: np.ndarray) -> tuple[np.ndarray, float]:
     """The line midway between the margins, smoothed past lobes and teeth, and the longest line across."""
-    row = np.rint(corners[:, 0]).astype(int)
-    left, right = np.full(chart.shape[0], np.inf), np.full(chart.shape[0], -np.inf)
-    np.minimum.at(left, row, corners[:, 1])
-    np.maximum.at(right, row, corners[:, 1])
-    rows = np.flatnonzero(np.isfinite(left))
-    left, right = left[rows], right[rows]
-    along = np.linspace(corners[:, 0].min(), corners[:, 0].max(), 24)
-    nearness = np.exp(-0.5 * ((along[:, None] - rows) / max((right - left).max() / 3, 1)) ** 2) + 1e-12
-    middle = nearness @ (left + right) / 2 / nearness.sum(axis=1)
-    sections = np.stack(
-        np.broadcast_arrays(rows[:, None], left[:, None] + np.outer(right - left, np.linspace(0, 1, 9))), -1
-    )
-    across = spline.at(chart.in_mm(sections.reshape(-1, 2))).reshape(-1, 9, 3)
-    width = float(np.linalg.norm(np.diff(across, axis=1), axis=2).sum(axis=1).max())
-    return spline.at(chart.in_mm(np.column_stack([along, middle]))), width
+    rows, left, right = _margins(corners, chart.shape[0])
+
+    def smoothed(values: np.ndarray, at: np.ndarray, steps: float) -> np.ndarray:
+        nearness = np.exp(-0.5 * np.minimum(((at[:, None] - rows) / steps) ** 2, 50))
+        return nearness @ values / nearness.sum(axis=1)
+
+    along = corners[:, 0].min() + np.ptp(corners[:, 0]) * _MIDRIB_PLACES
+    middle = smoothed((left + right) / 2, along, max((right - left).max() / 3, 1))
+    sections = np.empty((len(rows), len(_SECTION_PLACES), 2))
+    sections[..., 0], sections[..., 1] = rows[:, None], left[:, None] + np.outer(right - left, _SECTION_PLACES)
+    across = spline.at(chart.in_mm(sections.reshape(-1, 2))).reshape(len(rows), -1, 3)
+    widths = np.linalg.norm(np.diff(across, axis=1), axis=2).sum(axis=1)
+    # The widest of many noisy sections would be too wide.
+    return spline.at(chart.in_mm(np.column_stack([along, middle]))), float(smoothed(widths, rows, _WIDTH_BLUR).max())
+
+
+@kernel
+def _margins(corners: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The chart's rows that hold any of `corners` (V, 2), and the least and the greatest column in each."""
+    left, right = np.full(size, np.inf), np.full(size, -np.inf)
+    for n in range(len(corners)):
+        row = int(corners[n, 0] + 0.5)
+        left[row], right[row] = min(left[row], corners[n, 1]), max(right[row], corners[n, 1])
+    rows = np.flatnonzero(left <= right)
+    return rows, left[rows], right[rows]

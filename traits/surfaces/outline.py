@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy import ndimage
 
 from phytoscan.core.jit import kernel
+
+_DEEPEST = 4  # Steps inside the outline up to which the depth is worked out.
 
 
 class Chart(NamedTuple):
@@ -53,7 +56,8 @@ def gaps_to_points(places: np.ndarray, rows: int, columns: int) -> np.ndarray:
 def depth_inside(gaps: np.ndarray, radius: float, fill: bool) -> np.ndarray:
     """How far each node lies inside the outline that a disc of `radius` draws as it rolls round the points.
 
-    `gaps` is from `gaps_to_points`. Nodes outside are negative. With `fill`, enclosed holes count as inside.
+    `gaps` is from `gaps_to_points`, and all lengths are steps. Outside is negative.
+    With `fill`, enclosed holes count as inside.
     """
     free = gaps >= radius
     free[[0, -1]] = free[:, [0, -1]] = True
@@ -71,11 +75,11 @@ def _depth(gaps: np.ndarray, free: np.ndarray) -> np.ndarray:
     for i in range(rows):
         for j in range(columns):
             if free[i, j] and not free[max(i - 1, 0) : i + 2, max(j - 1, 0) : j + 2].all():
-                reach = int(gaps[i, j]) + 6
+                reach = int(gaps[i, j]) + _DEEPEST + 1
                 for a in range(max(i - reach, 0), min(i + reach + 1, rows)):
                     for b in range(max(j - reach, 0), min(j + reach + 1, columns)):
                         depth[a, b] = min(depth[a, b], np.sqrt((a - i) ** 2 + (b - j) ** 2) - gaps[i, j])
-    return np.minimum(depth, 5.0)
+    return np.minimum(depth, _DEEPEST)
 
 
 @kernel
@@ -115,13 +119,28 @@ def triangulate(depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places[:count], faces[:made]
 
 
+def without_scraps(depth: np.ndarray, least: float) -> np.ndarray:
+    """`depth`, with every island that is smaller than the share `least` of the largest put outside."""
+    island, count = ndimage.label(depth > 0)
+    if count < 2:
+        return depth
+    sizes = np.bincount(island.ravel())
+    return np.where((island > 0) & (sizes[island] < least * sizes[1:].max()), -1.0, depth)
+
+
 @kernel
-def moments(places: np.ndarray, heights: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """(3, rows, columns) at each node: how many `places` (N, 2) are nearest it, and the sums of height and height²."""
-    sums = np.zeros((3, rows, columns))
+def height_sums(places: np.ndarray, heights: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """(rows, columns, 3) at each node: the count of `places` (N, 2) there, and the sums of height and its square."""
+    sums = np.zeros((rows, columns, 3))
     for n in range(len(places)):
         i, j = int(places[n, 0] + 0.5), int(places[n, 1] + 0.5)
-        sums[0, i, j] += 1
-        sums[1, i, j] += heights[n]
-        sums[2, i, j] += heights[n] ** 2
+        sums[i, j, 0] += 1
+        sums[i, j, 1] += heights[n]
+        sums[i, j, 2] += heights[n] ** 2
     return sums
+
+
+def blur(grid: np.ndarray, steps: float) -> np.ndarray:
+    """A grid (rows, columns, up to 4) under a Gaussian of this many `steps`, with zeros beyond its edges."""
+    size = 2 * int(2.5 * steps + 1) + 1
+    return cv2.GaussianBlur(grid, (size, size), steps, borderType=cv2.BORDER_CONSTANT)

@@ -1,6 +1,7 @@
 """Smooth sheets: quadratic B-splines from a flat map to space."""
 
 from functools import cache
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -19,37 +20,41 @@ class Spline(NamedTuple):
         """(N, 3) the sheet's points at places `flat` (N, 2) on the map."""
         return _evaluate(*self, flat)
 
+    def normals(self, flat: np.ndarray) -> np.ndarray:
+        """(N, 3) unit normals at places `flat` (N, 2), on the side where heights are above zero."""
+        return _normals(*self, flat)
+
     def drop(self, points: np.ndarray, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Places (N, 2) nearer beneath `points` (N, 3) than the guesses `flat`, and the points' signed heights (N,)."""
         return _drop(*self, points, flat)
 
 
 def fit_spline(
-    points: np.ndarray, flat: np.ndarray, weights: np.ndarray, spans: np.ndarray, stiffness: float
+    points: np.ndarray, flat: np.ndarray, weights: np.ndarray, spans: np.ndarray, bending: float, waving: float = 0.0
 ) -> Spline:
     """The sheet of `spans` (2,) pieces that passes nearest `points` (N, 3) at their places `flat` (N, 2).
 
-    `stiffness` is the weight of bending, against that of the points on one piece.
+    `bending` is the cost of any curve and `waving` that of a change of curve, against the points on one piece.
     """
     corner, pitch = _box(flat, weights)
     pitch = np.maximum(pitch, 1e-3 * pitch.max()) / spans
     rows, columns = int(spans[0]) + 2, int(spans[1]) + 2
     matrix, sums = _normal_equations(points, flat, weights, corner, pitch, rows, columns)
-    along, twist, across = _bending(rows, columns)
-    ratio = (pitch[1] / pitch[0]) ** 2
-    matrix += stiffness * weights.sum() / spans.prod() * (along * ratio + 2 * twist + across / ratio)
+    share = weights.sum() / spans.prod()
+    matrix += share * bending * _roughness(rows, columns, 2) + share * waving * _roughness(rows, columns, 3)
     return Spline(np.linalg.solve(matrix, sums).reshape(rows, columns, 3), corner, pitch)
 
 
 @cache
-def _bending(rows: int, columns: int) -> tuple[np.ndarray, ...]:
-    """The quadratic forms of the controls' second differences: along, mixed and across."""
+def _roughness(rows: int, columns: int, order: int) -> np.ndarray:
+    """The quadratic form that sums the squares of all the controls' differences of one `order`."""
 
-    def squares(size: int, order: int) -> np.ndarray:
-        differences = np.diff(np.eye(size), order, axis=0)
+    def squares(size: int, times: int) -> np.ndarray:
+        differences = np.diff(np.eye(size), times, axis=0)
         return differences.T @ differences
 
-    return tuple(np.kron(squares(rows, 2 - order), squares(columns, order)) for order in range(3))
+    terms = [comb(order, k) * np.kron(squares(rows, order - k), squares(columns, k)) for k in range(order + 1)]
+    return np.sum(terms, axis=0)
 
 
 @kernel
@@ -127,6 +132,25 @@ def _evaluate(controls: np.ndarray, corner: np.ndarray, pitch: np.ndarray, flat:
     return points
 
 
+@kernel(inline="always")
+def _unit_cross(ux: float, uy: float, uz: float, vx: float, vy: float, vz: float) -> tuple[float, float, float]:
+    x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+    scale = 1 / np.sqrt(x * x + y * y + z * z + 1e-30)
+    return x * scale, y * scale, z * scale
+
+
+@kernel(fastmath=True)
+def _normals(controls: np.ndarray, corner: np.ndarray, pitch: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    normals = np.empty((len(flat), 3))
+    for n in range(len(flat)):
+        row, along, along_slope = _basis((flat[n, 0] - corner[0]) / pitch[0], controls.shape[0])
+        column, across, across_slope = _basis((flat[n, 1] - corner[1]) / pitch[1], controls.shape[1])
+        ux, uy, uz = _mix(controls, row, column, along_slope, across)
+        vx, vy, vz = _mix(controls, row, column, along, across_slope)
+        normals[n, 0], normals[n, 1], normals[n, 2] = _unit_cross(ux, uy, uz, vx, vy, vz)
+    return normals
+
+
 @kernel(fastmath=True)
 def _drop(
     controls: np.ndarray, corner: np.ndarray, pitch: np.ndarray, points: np.ndarray, flat: np.ndarray
@@ -146,6 +170,6 @@ def _drop(
         determinant = max(uu * vv - uv * uv, uu * vv / 4)
         moved[n, 0] = flat[n, 0] + pitch[0] * (u * vv - v * uv) / determinant
         moved[n, 1] = flat[n, 1] + pitch[1] * (v * uu - u * uv) / determinant
-        nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
-        heights[n] = (x * nx + y * ny + z * nz) / np.sqrt(nx * nx + ny * ny + nz * nz + 1e-30)
+        nx, ny, nz = _unit_cross(ux, uy, uz, vx, vy, vz)
+        heights[n] = x * nx + y * ny + z * nz
     return moved, heights

@@ -1,28 +1,42 @@
 """A first flat map of a blade, which is taken for a ribbon that may arch, curl and twist."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from phytoscan.core.geometry import unit
 from phytoscan.core.jit import kernel
 
-_PATCHES = 48  # Enough to follow a grass leaf that curls right round.
+_PATCHES = 32  # Enough to follow a grass leaf that curls right round.
 _LINK = 2.6  # Patch radii within which two patches are neighbours.
 _PATCH_AREA = 1.7  # The area of a patch over its radius squared, as farthest-point sampling packs them.
 
 
-def unroll(points: np.ndarray) -> np.ndarray:
-    """(N, 2) mm along and across the blade, for its `points` (N, 3)."""
-    patch, counts, centres, spreads, radius = _patches(points, min(_PATCHES, max(len(points) // 3, 3)))
+class Ribbon(NamedTuple):
+    """K patches of a blade, at `centres` (K, 3). Each is flattened by its `frames` (K, 2, 3) and `offsets` (K, 2)."""
+
+    centres: np.ndarray
+    frames: np.ndarray
+    offsets: np.ndarray
+
+    def flatten(self, points: np.ndarray) -> np.ndarray:
+        """(N, 2) mm along and across the blade, for `points` (N, 3) on or near it."""
+        return _flatten(points, *self)
+
+
+def unroll(points: np.ndarray) -> Ribbon:
+    """The ribbon through a blade's `points` (N, 3), of which at least three differ."""
+    counts, centres, spreads, radius = _patches(points, min(_PATCHES, max(len(points) // 3, 3)))
     along = _main_coordinate(_distances_over_surface(centres, _LINK * radius), counts)
     length = np.ptp(along) + radius
     width = _PATCH_AREA * len(centres) * radius**2 / length
 
     degree = int(min(2 + length / width / 3, 7, (len(centres) - 1) // 2))
-    basis = np.polynomial.chebyshev.chebvander(2 * (along - (along.min() + along.max()) / 2) / length, degree)
+    basis = np.vander(2 * (along - (along.min() + along.max()) / 2) / length, degree + 1, increasing=True)
     weighted = basis.T * counts
-    curve = np.linalg.solve(weighted @ basis + 1e-6 * np.eye(degree + 1), weighted @ centres)
+    curve = np.linalg.solve(weighted @ basis + 1e-9 * np.eye(degree + 1), weighted @ centres)
     spine = basis @ curve
-    tangents = unit(basis[:, :-1] @ np.polynomial.chebyshev.chebder(curve))
+    tangents = unit(basis[:, :-1] @ (curve * np.arange(degree + 1)[:, None])[1:])
 
     # Across is where the points near a place on the spine spread most, square to it.
     square = np.eye(3) - tangents[:, :, None] * tangents[:, None]
@@ -34,7 +48,8 @@ def unroll(points: np.ndarray) -> np.ndarray:
     flips = np.where((across[order[1:]] * across[order[:-1]]).sum(axis=1) < 0, -1, 1)
     across[order[1:]] *= np.cumprod(flips)[:, None]
     along[order] = np.append(0, np.cumsum(np.linalg.norm(np.diff(spine[order], axis=0), axis=1)))
-    return _flatten(points, patch, along, spine, tangents, across)
+    frames = np.stack([tangents, across], axis=1)
+    return Ribbon(centres, frames, np.outer(along, [1, 0]) - np.einsum("kad,kd->ka", frames, spine))
 
 
 def _main_coordinate(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -48,10 +63,10 @@ def _main_coordinate(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _patches(points: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+def _patches(points: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Split points by farthest-point sampling, which no turn or order of the points changes.
 
-    Gives each point's patch, the patches' counts, centres and covariances, and their radius.
+    Gives the patches' counts, centres and covariances, and their radius.
     """
     size = len(points)
     x, y, z = points[:, 0].copy(), points[:, 1].copy(), points[:, 2].copy()
@@ -76,7 +91,7 @@ def _patches(points: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.
         for a in range(3):
             for b in range(3):
                 spreads[k, a, b] += (points[i, a] - centres[k, a]) * (points[i, b] - centres[k, b]) / counts[k]
-    return patch, counts, centres, spreads, np.sqrt(gap[seed])
+    return counts, centres, spreads, np.sqrt(gap[seed])
 
 
 @kernel
@@ -99,20 +114,19 @@ def _distances_over_surface(centres: np.ndarray, reach: float) -> np.ndarray:
     return length
 
 
-@kernel
-def _flatten(
-    points: np.ndarray,
-    patch: np.ndarray,
-    along: np.ndarray,
-    spine: np.ndarray,
-    tangents: np.ndarray,
-    across: np.ndarray,
-) -> np.ndarray:
-    flat = np.zeros((len(points), 2))
-    for i in range(len(points)):
+@kernel(fastmath=True)
+def _flatten(points: np.ndarray, centres: np.ndarray, frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    x, y, z = points[:, 0].astype(np.float32), points[:, 1].astype(np.float32), points[:, 2].astype(np.float32)
+    gap, patch = np.full(len(x), 1e30, np.float32), np.zeros(len(x), np.int32)
+    for k in range(len(centres)):
+        cx, cy, cz = np.float32(centres[k, 0]), np.float32(centres[k, 1]), np.float32(centres[k, 2])
+        for i in range(len(x)):
+            squared = (x[i] - cx) * (x[i] - cx) + (y[i] - cy) * (y[i] - cy) + (z[i] - cz) * (z[i] - cz)
+            patch[i] = np.int32(k) if squared < gap[i] else patch[i]
+            gap[i] = min(squared, gap[i])
+    flat = np.empty((len(x), 2))
+    for i in range(len(x)):
         k = patch[i]
-        flat[i, 0] = along[k]
-        for a in range(3):
-            flat[i, 0] += (points[i, a] - spine[k, a]) * tangents[k, a]
-            flat[i, 1] += (points[i, a] - spine[k, a]) * across[k, a]
+        for a in range(2):
+            flat[i, a] = offsets[k, a] + frames[k, a, 0] * x[i] + frames[k, a, 1] * y[i] + frames[k, a, 2] * z[i]
     return flat

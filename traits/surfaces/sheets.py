@@ -1,0 +1,153 @@
+"""Fitting one sheet: its shape in space, then its outline, then for a visual hull its place inside the shell.
+
+The tuned numbers were chosen on simulated plants of every growth form, as hulls and as laser and phone scans.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phytoscan.traits.surfaces.outline import Chart, blur, depth_inside, gaps_to_points, height_sums, without_scraps
+from phytoscan.traits.surfaces.spline import Spline, fit_spline
+from phytoscan.traits.surfaces.unrolling import unroll
+
+_SAMPLE = 1000  # Points that settle the shape. All of them draw the outline.
+_POINTS_A_PIECE, _MOST_PIECES = 20, 36  # The spline follows folds and ruffles, but not noise.
+_ROUNDS = 3
+_FIRST_BENDING, _BENDING = 0.02, 0.002  # The first map is rough, so the first sheet is stiffer.
+_STRAY = 6.0  # Mean heights above the sheet beyond which a point is no part of it.
+_STEPS = 22  # Steps of the chart along the side of a square of the blade's area: about 1,000 triangles.
+_MOST_STEPS = 300
+_DISC = 2.35  # Point spacings. A disc of this radius rolls round scattered points without falling in.
+_SCAN_MARGIN = 0.45  # Point spacings between a scan's outermost points and the true edge.
+_SCRAP = 0.05  # An island smaller than this share of the blade is a stray patch.
+
+# A visual hull. Lengths are in voxels.
+_HULL_DISC = 1.5
+_HULL_MARGIN = 1.0  # A hull's edge is a wedge, whose tip slips between the voxels' centres.
+_HULL_EXCESS = 0.6  # Where a hull is thick, it also overhangs the edge by this share of its half thickness.
+_HULL_WAVING = 10.0  # Lumps as high as the hull is thick are its own, not the blade's.
+_LAST_WAVING = 30.0
+_SAG = 6.0
+_ROOM = 1.3
+_THIN = 3.0
+_W0 = 0.5
+
+
+class Sheet(NamedTuple):
+    """A `spline` over the part of a `chart` where `depth` is above zero, in a layer of points `thickness` mm thick."""
+
+    spline: Spline
+    chart: Chart
+    depth: np.ndarray
+    thickness: float
+
+
+class _Layer(NamedTuple):
+    """At each node of a chart: the `density` of the points, their `middle` height and `half` their thickness, in mm."""
+
+    density: np.ndarray
+    middle: np.ndarray
+    half: np.ndarray
+
+
+def fit_sheet(points: np.ndarray, voxel: float | None) -> Sheet | None:
+    """The sheet through `points` (N, 3) whose mean is the origin; None if they cover no area."""
+    shape = _fit_shape(points, voxel)
+    if shape is None:
+        return None
+    spline, flat, heights = shape
+    length, width = _sides(flat)
+    even_spacing = np.sqrt(length * width / len(flat))
+    step = max(min(np.sqrt(length * width) / _STEPS, width / 6), even_spacing / 2, length / _MOST_STEPS)
+    # A strap has smooth margins, so a bite out of one is a hole in the scan. A broad blade may have lobes.
+    smoothing = 0.7 * width * min(max(length / width / 3 - 1, 0), 1)
+    chart = Chart.round(flat, step, max(3 * even_spacing, smoothing) + 2 * step + (voxel or 0))
+    places = chart.in_steps(flat)
+    gaps = gaps_to_points(places, *chart.shape)
+    spacing = _spacing(gaps, 3 * even_spacing / step + 1)
+    if spacing is None:
+        return None
+    layer = _layer(height_sums(places, heights, *chart.shape), max(1.2 * spacing, 0.7))
+
+    disc = max(_DISC * spacing, smoothing / step, _HULL_DISC * (voxel or 0) / step, 1.0)
+    # A larger disc touches only the very outermost points, which lie nearer the edge.
+    margin = (_HULL_MARGIN * voxel / step if voxel else _SCAN_MARGIN * spacing) * (_DISC * spacing / disc) ** 0.15
+    # A gap in a hull is one that a camera saw through.
+    depth = depth_inside(gaps, disc, fill=not voxel) + margin
+    if voxel:
+        depth -= _HULL_EXCESS * np.minimum(layer.half / step, depth.max() / 2)
+    depth[[0, -1]] = depth[:, [0, -1]] = -1
+    depth = without_scraps(depth, _SCRAP)
+    if np.count_nonzero(depth > 0) < 2:
+        return None
+    if voxel and np.count_nonzero(depth > 0) > _POINTS_A_PIECE:
+        spline = _settle_in_hull(spline, chart, depth > 0, layer, width, voxel)
+    return Sheet(spline, chart, depth, 2 * float(layer.half[depth > 0].mean()))
+
+
+def _fit_shape(points: np.ndarray, voxel: float | None) -> tuple[Spline, np.ndarray, np.ndarray] | None:
+    """A spline through the points, and the places (M, 2) and heights (M,) over it of those that are no strays."""
+    # The digits of a distance from the mean pick the same sample, however the points are turned or ordered.
+    distances = np.sqrt(np.einsum("ij,ij->i", points, points))
+    digits = distances * (997 / (distances.mean() + 1e-12))
+    sample = points[digits - np.floor(digits) < _SAMPLE / len(points)]
+    if len(sample) < 3 or (spread := np.linalg.eigvalsh(np.cov(sample.T)))[1] <= 1e-8 * spread[2] + 1e-12:
+        return None
+    ribbon = unroll(sample)
+    flat, weights = ribbon.flatten(sample), np.ones(len(sample))
+    length, width = _sides(flat)
+    pieces = min(max(len(sample) / _POINTS_A_PIECE, 2), _MOST_PIECES)
+    # A strap folds across far more sharply than it arches along, so its pieces are long.
+    across = min(max(round(np.sqrt(pieces * (width / length) ** 0.45)), 2), 6)
+    spans, bending, waving = np.array([max(round(pieces / across), 2), across]), _FIRST_BENDING, _W0 * bool(voxel)
+    for _ in range(_ROUNDS):
+        spline = fit_spline(sample, flat, weights, spans, bending, waving)
+        flat, heights = spline.drop(sample, flat)
+        height = np.abs(heights).mean()
+        limit = _STRAY * height + 0.01 * width
+        weights = np.maximum(1 - (heights / limit) ** 2, 0) ** 2
+        bending, waving = _BENDING, _HULL_WAVING * height**2 / spline.pitch.prod() if voxel else 0
+    if len(sample) < len(points):
+        flat, heights = spline.drop(points, spline.drop(points, ribbon.flatten(points))[0])
+    kept = np.abs(heights) < limit
+    return spline, flat.compress(kept, axis=0), heights[kept]
+
+
+def _sides(flat: np.ndarray) -> tuple[float, float]:
+    """The length and width of the rectangle that would spread as the places `flat` (N, 2) do."""
+    return float(np.sqrt(12 * flat[:, 0].var())) + 1e-9, float(np.sqrt(12 * flat[:, 1].var())) + 1e-9
+
+
+def _spacing(gaps: np.ndarray, disc: float) -> float | None:
+    """Steps between the points, from the gaps among them, which a few holes or strays do not change."""
+    among = np.sort(gaps[depth_inside(gaps, disc, fill=False) > 0])
+    # Half of a plane lies within this many spacings of a point, if points are scattered at random.
+    return float(among[len(among) // 2] / np.sqrt(np.log(2) / np.pi)) + 1e-6 if len(among) else None
+
+
+def _layer(sums: np.ndarray, reach: float) -> _Layer:
+    count, heights, squares = np.moveaxis(blur(sums, reach), -1, 0)
+    count = np.maximum(count, 1e-9)
+    return _Layer(count, heights / count, np.sqrt(np.maximum(squares / count - (heights / count) ** 2, 0)))
+
+
+def _settle_in_hull(
+    spline: Spline, chart: Chart, inside: np.ndarray, layer: _Layer, width: float, voxel: float
+) -> Spline:
+    """Refit a sheet to what silhouettes really show. They pin it where the hull is thin, and on its convex side.
+
+    No silhouette sees into a fold or a cup, so the hull fills it, and the middle of the hull is too flat.
+    """
+    nodes = chart.in_mm(np.argwhere(inside))
+    points, normals = spline.at(nodes), spline.normals(nodes)
+    grid = np.zeros((*chart.shape, 4), np.float32)
+    grid[inside] = np.column_stack([points, np.ones(len(points))])
+    around = blur(grid, width / 4 / chart.step)[inside]
+    bulge = np.einsum("ij,ij->i", points - around[:, :3] / around[:, 3:], normals)
+    density, middle, half = (values[inside] for values in layer)
+    room = np.maximum(_ROOM * half - 0.3 * voxel, 0)
+    points += (middle + np.clip(_SAG * bulge, -room, room))[:, None] * normals
+    weights = np.minimum(density / density.mean(), 1) / (half + voxel) ** _THIN
+    spans, waving = np.subtract(spline.controls.shape[:2], 2), _LAST_WAVING * half.mean() ** 2 / spline.pitch.prod()
+    return fit_spline(points, nodes, weights, spans, _BENDING, waving)
