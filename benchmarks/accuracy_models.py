@@ -1,12 +1,12 @@
-"""The figures of docs/models.md: `python -m benchmarks.accuracy_models [shipped|ranking|folds|designs]...`.
+"""The figures of docs/models.md: `python -m benchmarks.accuracy_models [shipped|ranking|folds]...`.
 
-`shipped` and `ranking` take a minute or two. `folds` and `designs` train many networks, for half an hour.
+`shipped` and `ranking` take a minute or two. `folds` trains many networks, for ten minutes. `accuracy_organs` scores
+the blades.
 """
 
 import argparse
 import tempfile
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 from scipy.stats import spearmanr
@@ -17,7 +17,7 @@ from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.app.learning.datasets import read_dataset
 from phytoscan.app.learning.lift import lift_labels
 from phytoscan.app.learning.segment import load_model
-from phytoscan.app.synthetic.retrain import shipped_recipe, simulate_dataset
+from phytoscan.app.synthetic.retrain import simulate_dataset
 from phytoscan.core.camera import Camera
 from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.segmentation.datasets.dataset import Dataset
@@ -28,9 +28,8 @@ from phytoscan.segmentation.scoring.scores import confusion_matrix, scores
 from phytoscan.segmentation.training.recipes import preset
 
 REAL = {"rice-panicles": ("rice", "stem_iou"), "tomato-seedlings": ("tomato", "stemwork_iou")}
-VALIDATION_SEEDS, TEST_SEEDS = range(9000, 9006), range(9500, 9512)
+TEST_SEEDS = range(9500, 9512)
 FEW_STEPS, STEPS = 120, {"rice-panicles": 300, "tomato-seedlings": 1000}
-DESIGN = {"batch_size": 2, "options": {"crop_points": 15_000}}
 
 
 def real_sets():
@@ -104,24 +103,8 @@ def folds():
         print_table(f"Real {name}, five folds by plant", ["training plants", score, "95% from", "to"], rows)
 
 
-def designs():
-    import benchmarks.designs  # noqa: F401
-    from phytoscan.segmentation.training.loop import train_model
-
-    training, validation, rows = (
-        simulate_dataset("tomato", range(36)),
-        simulate_dataset("tomato", VALIDATION_SEEDS),
-        [],
-    )
-    for name, steps in [("attention", 300), *product(("shape-features", "unet"), (300, 1500))]:
-        model = train_model(training, shipped_recipe("tomato", DESIGN | {"architecture": name, "steps": steps}))
-        found = score_model(model, validation, ranks=False).scores()
-        rows.append([name, steps, *(found[f"{label}_iou"] for label in SHOOT_CLASSES)])
-    print_table("IoU on simulated validation tomatoes", ["design", "steps", *SHOOT_CLASSES], rows)
-
-
 def main():
-    parts = {part.__name__: part for part in (shipped, ranking, folds, designs)}
+    parts = {part.__name__: part for part in (shipped, ranking, folds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default the first two")
     for name in parser.parse_args().parts or ["shipped", "ranking"]:

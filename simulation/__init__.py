@@ -15,6 +15,7 @@ __all__, __getattr__ = lazy_exports(
         "plant": ["Plant", "TrueSkeleton", "TrueTrait"],
         "rendering.projector_light": ["Optics", "TracedView"],
         "rice": ["Panicle", "grow_rice"],
+        "scanners": ["laser_scan", "phone_scan"],
         "structured_light": ["Stage", "trace_board"],
         "turntable_rig": ["turntable_calibration"],
     },
