@@ -10,7 +10,8 @@ from benchmarks.timing import best_of, real_data
 from phytoscan.core.camera import Camera
 from phytoscan.core.formats.cameras.dispatch import read_cameras
 from phytoscan.core.formats.files import list_files
-from phytoscan.core.formats.images import as_mask, read_image
+from phytoscan.core.formats.images import read_image
+from phytoscan.core.formats.masks import as_mask
 from phytoscan.core.threads import thread_count
 
 BOUNDS = (0.0, 0.0, 0.0, 400.0, 400.0, 700.0)

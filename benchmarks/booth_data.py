@@ -12,7 +12,8 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.capture import CaptureWriter
 from phytoscan.core.formats.cameras.dispatch import read_cameras
 from phytoscan.core.formats.files import list_files
-from phytoscan.core.formats.images import as_mask, read_image
+from phytoscan.core.formats.images import read_image
+from phytoscan.core.formats.masks import as_mask
 from phytoscan.simulation.booth import booth_calibration, render_booth
 from phytoscan.simulation.tomato import grow_tomato
 

@@ -44,7 +44,7 @@ class Camera:
         for name in ("matrix", "distortion", "camera_from_world"):
             array = np.array(getattr(self, name), float, order="C")
             if name == "distortion":
-                array = np.pad(array.ravel(), (0, max(0, 5 - array.size)))
+                array = np.append(array, np.zeros(max(0, 5 - array.size)))
             array.flags.writeable = False
             object.__setattr__(self, name, array)
         object.__setattr__(self, "size", tuple(int(side) for side in self.size))
@@ -80,10 +80,12 @@ class Camera:
         """(3,) position in the world, in millimetres."""
         return invert(self.camera_from_world)[:3, 3]
 
-    @property
+    @cached_property
     def coefficients(self) -> np.ndarray:
         """(12,) distortion padded with zeros, as `distort` takes it."""
-        return np.pad(self.distortion[:12], (0, max(0, 12 - self.distortion.size)))
+        padded = np.concatenate([self.distortion, np.zeros(12)])[:12]
+        padded.flags.writeable = False
+        return padded
 
     @cached_property
     def max_radius(self) -> float:

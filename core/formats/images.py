@@ -1,5 +1,6 @@
 """Image files. In memory an image is (h, w) grey or (h, w, 3) RGB, of uint8 or uint16."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import cv2
@@ -19,8 +20,8 @@ BAYER = {
 }
 
 
-def decode_image(data: bytes, source: object) -> np.ndarray:
-    """The pixels of an encoded image as stored: alpha is dropped, and an EXIF orientation is not applied."""
+def decode_image(data: bytes, source: object, alpha: bool = False) -> np.ndarray:
+    """The pixels of an encoded image as stored, with no EXIF orientation applied. `alpha` keeps a fourth channel."""
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:
@@ -31,6 +32,8 @@ def decode_image(data: bytes, source: object) -> np.ndarray:
         raise InputError(f"{source}: pixels are {image.dtype}; save the image with 8 or 16 bits a channel")
     if image.ndim == 2:
         return image
+    if alpha and image.shape[2] == 4:
+        return cv2.cvtColor(image, cv2.COLOR_BGRA2RGBA)
     return cv2.cvtColor(image, cv2.COLOR_BGRA2RGB if image.shape[2] == 4 else cv2.COLOR_BGR2RGB)
 
 
@@ -49,8 +52,8 @@ def encode_image(image: np.ndarray, suffix: str = ".png", compress: bool = True)
     return cv2.imencode(suffix, pixels, options)[1].tobytes()
 
 
-def read_image(path: PathLike) -> np.ndarray:
-    return decode_image(Path(path).read_bytes(), path)
+def read_image(path: PathLike, alpha: bool = False) -> np.ndarray:
+    return decode_image(Path(path).read_bytes(), path, alpha)
 
 
 def write_image(path: PathLike, image: np.ndarray) -> None:
@@ -59,11 +62,6 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
         raise InputError(f"{path}: a picture's name must end in one of {' '.join(IMAGE_SUFFIXES)}")
     with atomic_path(path) as partial:
         partial.write_bytes(encode_image(image, suffix))
-
-
-def as_mask(image: np.ndarray) -> np.ndarray:
-    """(h, w) bool: every pixel that is not black is plant."""
-    return image != 0 if image.ndim == 2 else (image[..., 0] | image[..., 1] | image[..., 2]) != 0
 
 
 def as_grey(image: np.ndarray) -> np.ndarray:
@@ -75,6 +73,24 @@ def as_rgb8(image: np.ndarray) -> np.ndarray:
     """(h, w, 3) uint8. Sixteen-bit pixels keep their upper byte."""
     pixels = (image >> 8).astype(np.uint8) if image.dtype == np.uint16 else image
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
+
+
+def bit_depth(images: Iterable[np.ndarray | None]) -> int:
+    """How many bits the 16-bit images among these use: cameras store 10, 12 or 14 in the low bits of 16."""
+    brightest = max((int(image.max()) for image in images if image is not None and image.dtype == np.uint16), default=0)
+    return next(bits for bits in (8, 10, 12, 14, 16) if brightest < 1 << bits)
+
+
+def to_eight_bits(*groups: Sequence[np.ndarray | None]) -> list[list[np.ndarray | None]]:
+    """Groups of images from the same cameras, with the 16-bit ones brought to 8 bits by their common `bit_depth`."""
+    unused = bit_depth(image for group in groups for image in group) - 8
+    return [
+        [
+            (image >> unused).astype(np.uint8) if image is not None and image.dtype == np.uint16 else image
+            for image in group
+        ]
+        for group in groups
+    ]
 
 
 def demosaic(raw: np.ndarray, bayer: str) -> np.ndarray:

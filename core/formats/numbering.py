@@ -6,6 +6,15 @@ from pathlib import Path
 
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import safe_name
+from phytoscan.core.formats.images import IMAGE_SUFFIXES
+
+
+def picture_name(path: str) -> str:
+    """A picture's path without its suffixes, its leading dots or an `images` folder: `./images/a.jpg.png` is `a`."""
+    name = re.sub(r"^(.*/)?(images|masks)/|^(\.*/)+", "", path.replace("\\", "/"))
+    while name.casefold().endswith(IMAGE_SUFFIXES):
+        name = name.rpartition(".")[0]
+    return name
 
 
 def view_numbers(names: Sequence[str]) -> list[int | None]:
@@ -51,3 +60,28 @@ def match_files(files: Sequence[Path], cameras: Sequence[str]) -> dict[str, Path
         if number not in names:
             raise InputError(f"{path}: there is no camera {number}; the cameras are {cameras[0]} to {cameras[-1]}")
     return {names[number]: path for number, path in found.items()}
+
+
+def match_pictures(folder: Path, files: Sequence[Path], cameras: Sequence[str]) -> dict[str, Path]:
+    """Files under `folder` by camera name, for cameras that are named after pictures. The rest have no pose.
+
+    Names are compared with their folders, then without, and last by their numbers.
+    """
+    paths = [picture_name(path.relative_to(folder).as_posix()).casefold() for path in files]
+    posed = [name.casefold() for name in cameras]
+    ways: list[tuple[Sequence[object], Sequence[object]]] = [
+        (paths, posed),
+        ([path.rpartition("/")[2] for path in paths], [name.rpartition("/")[2] for name in posed]),
+        ([safe_name(picture_name(path.name)).casefold() for path in files], posed),
+        (view_numbers(paths), view_numbers(posed)),
+    ]
+    for of_files, of_cameras in ways:
+        names = dict(zip(of_cameras, cameras, strict=True))
+        if len(names) < len(cameras) or None in names or not names.keys() & set(of_files):
+            continue
+        found: dict[str, Path] = {}
+        for key, path in zip(of_files, files, strict=True):
+            if key in names and found.setdefault(names[key], path) != path:
+                raise InputError(f"{path}: {found[names[key]].name} is picture {names[key]} too; keep one of them")
+        return found
+    raise InputError(f"{folder}: no picture has the name or the number of one that has a pose, such as {cameras[0]}")

@@ -1,10 +1,11 @@
 """Video files, read with OpenCV's FFmpeg. A frame is (h, w, 3) uint8 RGB, turned upright as a player shows it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 import cv2
 import numpy as np
@@ -29,7 +30,7 @@ def _opened(path: PathLike) -> Iterator[cv2.VideoCapture]:
     # Given a stream, FFmpeg cannot take a name for an address or for a pattern of files.
     with Path(path).open("rb") as file:
         level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        video = cv2.VideoCapture(file, cv2.CAP_FFMPEG, [])
+        video = cv2.VideoCapture(cast("cv2.IStreamReader", file), cv2.CAP_FFMPEG, [])
         cv2.utils.logging.setLogLevel(level)
         try:
             if not video.isOpened():
@@ -54,12 +55,12 @@ def frame_rate(path: PathLike) -> float:
         return float(video.get(cv2.CAP_PROP_FPS))
 
 
-def read_video(path: PathLike, step: int = 1) -> Iterator[tuple[int, np.ndarray]]:
-    """Every `step`-th frame with its number, counted from 0. One frame is in memory at a time."""
+def read_video(path: PathLike, step: int = 1, only: Container[int] | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    """Every `step`-th frame, or `only` some, with its number counted from 0. One frame is in memory at a time."""
     with _opened(path) as video:
         number = 0
         while video.grab():
-            if number % step == 0:
+            if number % step == 0 and (only is None or number in only):
                 yield number, cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB)
             number += 1
         if not number:

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.camera import Camera, distort
-from phytoscan.core.errors import InputError
+from phytoscan.core.errors import InputError, naming
+from phytoscan.core.formats.cameras.lens_fit import fit_distortion
 from phytoscan.core.formats.files import parsing, read_text
 from phytoscan.core.geometry import rigid, rotation_about
 
 _POSE = re.compile(r"^\s*([frt])[ \t]+([-+\d.eE \t]+)$", re.MULTILINE)
 _PARAMETER = re.compile(r"^\s*(\w+)\s*:\s*\w+\s*:\s*([-+\d.eE]+)\s*;", re.MULTILINE)
-MAX_FIT_ERROR_PX = 0.1
 
 
 def is_parameter_file(path: Path) -> bool:
@@ -23,8 +23,8 @@ def is_pose_file(path: Path) -> bool:
     return re.search(rb"^\s*r[ \t]+[-+\d]", path.read_bytes(), re.MULTILINE) is not None
 
 
-def read_pose(path: Path, scale: float = 1000.0) -> np.ndarray:
-    """The (4, 4) transform that a pose file states, with its translation multiplied by `scale`."""
+def read_pose(path: Path) -> np.ndarray:
+    """The (4, 4) transform that a pose file states, in the file's own units."""
     with parsing(path, "HALCON pose"):
         lines = {key: [float(word) for word in words.split()] for key, words in _POSE.findall(read_text(path))}
         if lines["f"] != [0]:
@@ -33,7 +33,7 @@ def read_pose(path: Path, scale: float = 1000.0) -> np.ndarray:
                 "Save it as type 0, with convert_pose_type(Pose, 'Rp+T', 'gba', 'point')"
             )
         x, y, z = (rotation_about(axis, angle) for axis, angle in zip(np.eye(3), lines["r"], strict=True))
-        return rigid(x @ y @ z, np.array(lines["t"]) * scale)
+        return rigid(x @ y @ z, lines["t"])
 
 
 def read_parameters(path: Path, name: str) -> Camera:
@@ -44,9 +44,8 @@ def read_parameters(path: Path, name: str) -> Camera:
             raise InputError(f"{path}: telecentric, tilted and line-scan cameras are not supported")
         size = (int(values["imagewidth"]), int(values["imageheight"]))
         fx, fy = values["focus"] / values["sx"], values["focus"] / values["sy"]
-        distortion, error = _fit_distortion(values, size)
-        if error * fx > MAX_FIT_ERROR_PX:
-            raise InputError(f"{path}: OpenCV's lens model misses this lens by {error * fx:.2f} pixels")
+        with naming(path):
+            distortion = _distortion(values, size)
         return Camera(name, size, np.array([[fx, 0, values["cx"]], [0, fy, values["cy"]], [0, 0, 1]]), distortion)
 
 
@@ -62,16 +61,8 @@ def _undistort(u: np.ndarray, v: np.ndarray, values: dict[str, float]) -> np.nda
     return np.array(distort(u, v, [k1, k2, p2, p1, k3, *[0] * 7]))
 
 
-def _fit_distortion(values: dict[str, float], size: tuple[int, int]) -> tuple[np.ndarray, float]:
-    """Five coefficients, or eight where five are too few, and the largest error over the image in normalised units."""
+def _distortion(values: dict[str, float], size: tuple[int, int]) -> np.ndarray:
     columns, rows = np.meshgrid(np.linspace(0, size[0] - 1, 41), np.linspace(0, size[1] - 1, 41))
     sensor = np.array([(columns.ravel() - values["cx"]) * values["sx"], (rows.ravel() - values["cy"]) * values["sy"]])
     ideal, seen = _undistort(sensor[0], sensor[1], values) / values["focus"], sensor / values["focus"]
-    terms = [(np.array(distort(ideal[0], ideal[1], k)) - ideal).ravel() for k in np.eye(12)[:5]]
-    # Multiplying through by the denominator makes the rational model linear too.
-    terms += [(-seen * (ideal**2).sum(axis=0) ** power).ravel() for power in (1, 2, 3)]
-    fits = []
-    for count in (5, 8):
-        k = np.linalg.lstsq(np.column_stack(terms[:count]), (seen - ideal).ravel(), rcond=None)[0]
-        fits.append((k, float(np.abs(distort(ideal[0], ideal[1], np.pad(k, (0, 12 - count))) - seen).max())))
-    return fits[0] if fits[0][1] * values["focus"] / values["sx"] < 0.01 else min(fits, key=lambda fit: fit[1])
+    return fit_distortion(ideal, seen, values["focus"] / values["sx"])

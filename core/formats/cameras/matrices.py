@@ -2,34 +2,84 @@
 
 import logging
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.cameras.world import nearest_to_rays
 from phytoscan.core.formats.files import natural_key, parsing, read_text
 from phytoscan.core.geometry import rigid
 
 log = logging.getLogger(__name__)
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# Only MATLAB's own toolbox writes 4x3 matrices, and it counts pixels from 1.
+_FROM_ONE_BASED = np.array([[1.0, 0, -1], [0, 1, -1], [0, 0, 1]])
 
 
 def read_matrices(path: Path) -> np.ndarray:
-    """(n, 3, 4) from a NumPy file, or from text with 4 or 12 numbers a row. Lines of words are skipped."""
+    """(n, 3, 4) from a NumPy or MATLAB file, or from text with 4 or 12 numbers a row. Lines of words are skipped."""
     with parsing(path, "file of 3x4 matrices"):
-        if path.suffix.lower() == ".npy":
-            stack = np.load(path, allow_pickle=False)
-        elif path.suffix.lower() == ".npz":
-            with np.load(path, allow_pickle=False) as archive:
-                stack = np.concatenate([archive[name].reshape(-1, 3, 4) for name in sorted(archive, key=natural_key)])
-        else:
-            stack = _read_rows(path)
+        reader = {".npy": _read_numpy, ".npz": _read_numpy, ".mat": _read_matlab}.get(path.suffix.lower(), _read_rows)
+        stack = reader(path)
         if stack.shape[-2:] != (3, 4) or not stack.size or not np.isfinite(stack).all():
             raise ValueError(f"expected finite numbers in the shape (n, 3, 4), found the shape {stack.shape}")
         return stack.reshape(-1, 3, 4).astype(float)
+
+
+def _read_numpy(path: Path) -> np.ndarray:
+    try:
+        with path.open("rb") as file:
+            stored = np.load(file, allow_pickle=False)
+            if isinstance(stored, np.ndarray):
+                return stored
+            return np.concatenate([stored[name].reshape(-1, 3, 4) for name in sorted(stored, key=natural_key)])
+    except (BadZipFile, EOFError, zlib.error) as error:
+        raise ValueError("it is truncated or damaged") from error
+
+
+def _read_matlab(path: Path) -> np.ndarray:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    with path.open("rb") as file:
+        try:
+            variables = loadmat(file, simplify_cells=True)
+        except NotImplementedError as error:
+            raise InputError(f"{path}: MATLAB's format 7.3 is not read. Save it again with save -v7") from error
+        except (MatReadError, OSError, zlib.error) as error:
+            raise ValueError("it is truncated, or not a MATLAB file") from error
+    groups = {name: found for name in sorted(variables, key=natural_key) if (found := [*_matrices_in(variables[name])])}
+    if not groups:
+        raise ValueError("no variable holds a 3x4 matrix")
+    if len(groups) > 1 and len({re.sub(r"\d+", "", name) for name in groups}) > 1:
+        raise InputError(f"{path}: {' and '.join(groups)} all hold matrices. Save the cameras' in a file of their own")
+    return np.array([matrix for found in groups.values() for matrix in found])
+
+
+def _matrices_in(value: object) -> Iterator[np.ndarray]:
+    """The projection matrices in a MATLAB value: a matrix, a stack of them, a cell array or a structure."""
+    if isinstance(value, dict):
+        # A structure may hold the pose [R t] beside the projection.
+        value = [value["P"]] if "P" in value else list(value.values())
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object):
+        for item in value if isinstance(value, list) else value.ravel(order="F"):
+            yield from _matrices_in(item)
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.ndim in (2, 3):
+        # MATLAB stacks along the last axis, and NumPy along the first.
+        stack = (
+            np.moveaxis(np.atleast_3d(value), 2, 0)
+            if value.shape[:2] in ((3, 4), (4, 3)) and value.shape[1:] != (3, 4)
+            else value
+        )
+        if stack.shape[1:] == (3, 4):
+            yield from stack
+        elif stack.shape[1:] == (4, 3):
+            yield from _FROM_ONE_BASED @ stack.transpose(0, 2, 1)
 
 
 def _read_rows(path: Path) -> np.ndarray:
@@ -68,10 +118,9 @@ def face_away(cameras: Sequence[Camera]) -> bool:
     """Whether the rays through the images' middles meet behind most cameras, as they do in a left-handed world."""
     rays = np.array([camera.rays(np.array(camera.size) / 2) for camera in cameras])
     centres = np.array([camera.centre for camera in cameras])
-    across = np.eye(3) - rays[:, :, None] * rays[:, None]
-    if np.linalg.eigvalsh(across.mean(axis=0))[0] < 1e-3:
-        return False
-    meeting = np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, centres))
+    if np.linalg.eigvalsh(rays.T @ rays / len(rays))[-1] > 1 - 1e-3:
+        return False  # They are parallel, and meet nowhere.
+    meeting = nearest_to_rays(centres, rays)
     return bool(np.median(((meeting - centres) * rays).sum(axis=1)) < 0)
 
 

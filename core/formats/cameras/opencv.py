@@ -1,17 +1,18 @@
-"""A camera and projector from an OpenCV XML or YAML file, whose keys every program names differently."""
+"""Cameras and projectors from an OpenCV XML or YAML file, whose keys every program names differently."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from phytoscan.core.calibration import Calibration
+from phytoscan.core.calibration import Calibration, Turntable
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError, naming
-from phytoscan.core.formats.files import PathLike, read_text
+from phytoscan.core.formats.files import PathLike, parsing, read_text
 from phytoscan.core.geometry import invert, rigid
 from phytoscan.core.units import millimetres
 
@@ -69,7 +70,8 @@ def read_opencv_pair(
     for name in keys.keys() - KEYS.keys():
         raise InputError(f"{name!r} is not a part of a calibration: use one of {', '.join(KEYS)}")
     with naming(path):
-        stored = _read_arrays(Path(path))
+        with _opened(Path(path)) as storage:
+            stored = _arrays(storage.root())
         parts = {}
         for name, usual in KEYS.items():
             key = next((key for key in ([keys[name]] if name in keys else (name, *usual)) if key in stored), None)
@@ -95,21 +97,53 @@ def _sized(parts: dict[str, np.ndarray], name: str, *counts: int) -> np.ndarray:
     return parts[name].ravel()
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Every matrix, list of numbers and single number at the top of the file."""
+def read_opencv_rig(path: Path) -> Calibration:
+    """The calibration in a file that `calibrate export` wrote, or a camera and projector from any other."""
+    with _opened(path) as storage, parsing(path, "OpenCV calibration"):
+        top, listed = _arrays(storage.root()), storage.getNode("cameras")
+        if listed.isSeq():
+            calibration = Calibration(tuple(_listed_camera(listed.at(index)) for index in range(listed.size())))
+        else:
+            pair = read_opencv_pair(path)
+            sizes = pair.size("camera"), pair.size("projector")
+            if sizes[0] is None or sizes[1] is None:
+                raise InputError(
+                    f"{path}: it gives no camera_width, camera_height, projector_width and projector_height"
+                )
+            calibration = replace(pair.calibration(sizes[0], sizes[1]), row_shift=float(top.get("row_shift", [0])[0]))
+        if "camera_from_table" not in top:
+            return calibration
+        table = invert(calibration.cameras[0].camera_from_world) @ top["camera_from_table"].reshape(4, 4)
+        return replace(calibration, turntable=Turntable(table[:3, 2], table[:3, 3], float(top["table_scale"][0])))
+
+
+def _listed_camera(node: cv2.FileNode) -> Camera:
+    parts = _arrays(node)
+    size = int(parts["camera_width"][0]), int(parts["camera_height"][0])
+    pose = rigid(parts["rotation"].reshape(3, 3), parts["translation"])
+    name = node.getNode("name").string()
+    return Camera(name, size, parts["camera_matrix"].reshape(3, 3), parts["camera_distortion"], pose)
+
+
+def _arrays(node: cv2.FileNode) -> dict[str, np.ndarray]:
+    """Every matrix, list of numbers and single number in a map."""
+    arrays = {key: _numbers(node.getNode(key)) for key in node.keys()}  # noqa: SIM118
+    return {key: array for key, array in arrays.items() if array.size}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[cv2.FileStorage]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"a calibration file may hold at most {MAX_BYTES // 10**6} MB")
     text = read_text(path).lstrip()
     # OpenCV reads YAML only under its own heading, which other writers leave out.
     text = text if text.startswith(("<", "%YAML", "{")) else _HEADING + text
     try:
-        storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
-        arrays = {key: _numbers(storage.getNode(key)) for key in storage.root().keys()}  # noqa: SIM118
+        yield cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
     except (cv2.error, SystemError) as error:
         said = re.search(r"\(\d+\): ([^\n']+)'?\s*$", str(error.__cause__ or error))
         cause = "it is empty" if text == _HEADING else said[1] if said else "it is malformed"
         raise InputError(f"not an XML or YAML file that OpenCV can read: {cause}") from error
-    return {key: array for key, array in arrays.items() if array.size}
 
 
 def _numbers(node: cv2.FileNode) -> np.ndarray:
