@@ -1,19 +1,26 @@
 import json
+import logging
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 from phytoscan.app.capturing.import_views import import_views
-from phytoscan.core.calibration import Calibration, write_calibration
+from phytoscan.app.clouds.reconstruct import reconstruct
+from phytoscan.core.calibration import Calibration, Turntable, write_calibration
 from phytoscan.core.camera import Camera
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.cameras.dispatch import read_cameras
-from phytoscan.core.formats.images import as_mask, write_image
+from phytoscan.core.formats.images import write_image
+from phytoscan.core.formats.masks import as_mask
 from phytoscan.core.formats.numbering import view_numbers
-from phytoscan.core.geometry import invert, look_at
+from phytoscan.core.geometry import invert, look_at, rigid, rotation_about
+from tests.core.formats.test_camera_files import write_colmap_text
+from tests.core.formats.test_video import write_video
+from tests.reconstruction import booth_scenes
 
 POINTS = np.random.default_rng(0).uniform(-50, 50, (20, 3))
 
@@ -161,3 +168,189 @@ def test_real_halcon_files_give_the_published_poses(real_data):
     for camera, reference in zip(ours.cameras, published.cameras, strict=True):
         np.testing.assert_allclose(camera.camera_from_world, reference.camera_from_world, atol=1e-6)
         assert np.abs(camera.project(middle) - reference.project(middle)).max() < 1
+
+
+ROD_CAMERAS = booth_scenes.ring(12, size=(240, 320), focal=2400)
+ROD = booth_scenes.draw_all(
+    ROD_CAMERAS, np.column_stack([np.zeros((120, 2)), np.linspace(200, 300, 120), np.full(120, 3)])
+)
+SAVED = {
+    "JPEG": ("masks", ".jpg", lambda mask: 255 * mask),
+    "black on white": ("masks", ".png", lambda mask: 255 * ~mask),
+    "alpha": ("masks", ".png", lambda mask: np.dstack([np.full((*mask.shape, 3), 90), 255 * mask])),
+    "cut out": ("images", ".png", lambda mask: np.dstack([np.full((*mask.shape, 3), 90), 255 * mask])),
+}
+
+
+def carved(folder, role, pictures, suffix=".png"):
+    write_calibration(folder / "rig.json", Calibration(ROD_CAMERAS))
+    (folder / role).mkdir()
+    for view, picture in enumerate(pictures):
+        cv2.imwrite(
+            str(folder / role / f"{view}{suffix}"), picture, [cv2.IMWRITE_JPEG_QUALITY, 75] * (suffix == ".jpg")
+        )
+    return reconstruct(import_views(folder / "rig.json", folder / "capture", **{role: folder / role}), voxel=0.5)
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_rod_is_as_thick_however_its_masks_were_saved(tmp_path, form):
+    role, suffix, save = SAVED[form]
+    plain = carved(tmp_path / "plain", "masks", [mask.view(np.uint8) for mask in ROD])
+    result = carved(tmp_path / "other", role, [save(mask).astype(np.uint8) for mask in ROD], suffix)
+    assert np.array_equal(result.cloud.xyz, plain.cloud.xyz)
+    assert 2 * np.sqrt(result.summary["voxels"] * 0.5**3 / 104 / np.pi) == pytest.approx(6.2, abs=0.3)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_photographs_of_any_depth_in_sixteen_bit_tiffs(tmp_path, bits):
+    photographs = [booth_scenes.photograph(mask) for mask in ROD]
+    deep = [np.rint(image * ((2**bits - 1) / 255)).astype(np.uint16) for image in photographs]
+    expected, found = (
+        carved(tmp_path / "8", "images", photographs).cloud,
+        carved(tmp_path / "16", "images", deep, ".tif").cloud,
+    )
+    assert len(found) > 5000
+    assert np.array_equal(found.channels(), expected.channels())
+
+
+def level_of(capture, frame):
+    return int(capture.load(frame)[10, 10, 0])
+
+
+def flat(level, shape=(480, 640)):
+    return np.full((*shape, 3), level, np.uint8)
+
+
+def test_a_picture_with_no_pose_is_left_out_and_named(tmp_path, cli):
+    names = [f"{'left' if view < 4 else 'right'}/IMG {view % 4}.JPG" for view in range(8)]
+    model = write_colmap_text(tmp_path / "project/sparse/0", names=names)
+    for view, name in enumerate([*names, "left/IMG 9.JPG"]):
+        write_image(tmp_path / "photos" / name, flat(20 * view))
+    write_image(tmp_path / "masks/right/IMG 1.JPG.png", flat(255))
+    command = "import", "views", "--cameras", model.parents[1], "--images", tmp_path / "photos", "-o", tmp_path / "out"
+    assert "no scale of their own" in cli(*command).err
+    outcome = cli(*command, "--units", "mm", "--masks", tmp_path / "masks")
+    capture = read_capture(tmp_path / "out")
+    assert "Left out, with no pose: left/IMG 9.JPG" in outcome.out
+    assert [level_of(capture, capture.frame_of(view, "colour")) for view in capture.views()] == list(range(0, 160, 20))
+    assert [frame.camera for frame in capture.select("mask")] == ["right/IMG 1"]
+
+
+def test_one_known_length_scales_a_model(tmp_path):
+    true = read_cameras(write_colmap_text(tmp_path / "true"), units="mm").cameras
+    write_colmap_text(
+        tmp_path / "model", [rigid(c.camera_from_world[:3, :3], c.camera_from_world[:3, 3] / 77) for c in true]
+    )
+    for camera in true:
+        write_image(tmp_path / "photos" / f"{camera.name}.JPG", flat(0))
+    ruler = np.array([[10, -50, 0], [10, 40, 120.0]])
+    ends = [f"{camera.name}.JPG " + " ".join(map(str, camera.project(ruler).ravel())) for camera in true[:3:2]]
+    for name, known in {"a": {"radius": 600}, "b": {"length": 150, "ends": ends}}.items():
+        capture = import_views(tmp_path / "model", tmp_path / name, tmp_path / "photos", **known)
+        assert_same_views(capture.calibration.cameras, true)
+    swapped = f"{true[2].name} " + " ".join(map(str, true[2].project(ruler[::-1]).ravel()))
+    with pytest.raises(InputError, match="not the same two points"):
+        import_views(tmp_path / "model", tmp_path / "c", tmp_path / "photos", length=150, ends=[ends[0], swapped])
+
+
+def test_the_frames_of_a_video_are_matched_to_a_models_pictures(tmp_path):
+    video = write_video(tmp_path / "walk.avi", [flat(20 * number) for number in range(10)])
+    numbers = [1, 2, 3, 5, 6, 7, 9, 10]
+    write_colmap_text(tmp_path / "model", names=[f"frame_{number:04d}.png" for number in numbers])
+    capture = import_views(tmp_path / "model", tmp_path / "out", video, units="mm")
+    levels = [level_of(capture, capture.frame_of(view, "colour")) for view in capture.views()]
+    assert levels == pytest.approx([20 * (number - 1) for number in numbers], abs=3)
+    write_colmap_text(tmp_path / "model", names=[f"frame_{number}.png" for number in range(1, 9)])
+    with pytest.raises(InputError, match="do not tell which of its 10 frames"):
+        import_views(tmp_path / "model", tmp_path / "other", video, units="mm")
+
+
+def test_a_booth_may_give_one_video_a_camera(tmp_path):
+    write_calibration(tmp_path / "rig.json", Calibration(ROD_CAMERAS[:3]))
+    (tmp_path / "videos").mkdir()
+    for view in range(3):
+        write_video(tmp_path / f"videos/cam{view}.avi", [flat(50 * view, (320, 240))] * 3)
+    capture = import_views(tmp_path / "rig.json", tmp_path / "out", tmp_path / "videos")
+    assert [level_of(capture, frame) for frame in capture.select("colour")] == pytest.approx([0, 50, 100], abs=3)
+
+
+@pytest.fixture
+def table(tmp_path):
+    camera = booth_scenes.camera_at("camera", (1200, 0, 500))
+    write_calibration(tmp_path / "table.json", Calibration([camera], turntable=Turntable((0, 0, 1), (0, 0, 0))))
+    return tmp_path / "table.json"
+
+
+def turning(degrees):
+    """Masks of a plant that turns counter-clockwise before the table's camera."""
+    plant, camera = booth_scenes.bead_plant()[::2], booth_scenes.camera_at("camera", (1200, 0, 500))
+    turned = (np.column_stack([plant[:, :3] @ rotation_about((0, 0, 1), angle).T, plant[:, 3]]) for angle in degrees)
+    return [booth_scenes.draw(camera, beads) for beads in turned]
+
+
+@pytest.mark.parametrize("form", ["evenly", "--step", "--angles", "video"])
+def test_pictures_of_a_turning_plant_are_one_cameras_stops(tmp_path, table, cli, form):
+    degrees = {"--step": -20 * np.arange(11), "--angles": np.arange(12) ** 2 * 2}.get(form, 15 * np.arange(24))
+    options = {"--step": [form, -20], "--angles": [form, ",".join(map(str, degrees))], "video": ["--frames", 12]}
+    source, photographs = tmp_path / "photos", [booth_scenes.photograph(mask) for mask in turning(degrees)]
+    if form == "video":
+        source = write_video(tmp_path / "turn.avi", photographs)
+    for stop, image in enumerate(photographs if form != "video" else []):
+        write_image(source / f"DSC{95 + stop}.png", image)
+    cli("import", "views", "--cameras", table, "--images", source, *options.get(form, []), "-o", tmp_path / "out")
+    result = reconstruct(tmp_path / "out", voxel=4)
+    assert (result.summary["rig"], result.summary["flags"]) == ("photo-turntable", [])
+    assert result.cloud.views == (12 if form == "video" else len(degrees))
+    assert booth_scenes.furthest_from(booth_scenes.bead_plant(), result.cloud.xyz) < 25
+    assert result.cloud.xyz[:, 2].max() == pytest.approx(447, abs=8)
+
+
+def test_a_missing_stop_is_not_passed_over(tmp_path, table, caplog):
+    for number in (0, 30, 60, 120, 150, 180):
+        write_image(tmp_path / f"masks/{number}.png", np.zeros((480, 360), bool))
+    with caplog.at_level(logging.INFO), pytest.raises(InputError, match=r"jump from 60\.png to 120\.png.*--angles"):
+        import_views(table, tmp_path / "out", masks=tmp_path / "masks")
+
+
+@pytest.mark.parametrize("scale", [1, 10])
+def test_matrices_in_centimetres_are_flagged_until_their_units_are_given(tmp_path, scale):
+    cameras = booth_scenes.ring(8)
+    np.save(tmp_path / "P.npy", [c.matrix @ c.camera_from_world[:3] * [1, 1, 1, 0.1] for c in cameras])
+    for view, mask in enumerate(booth_scenes.draw_all(cameras, booth_scenes.bead_plant()[::2])):
+        write_image(tmp_path / f"masks/{view}.png", mask)
+    units = "cm" if scale == 10 else None
+    result = reconstruct(import_views(tmp_path / "P.npy", tmp_path / "out", masks=tmp_path / "masks", units=units))
+    assert result.cloud.xyz[:, 2].max() == pytest.approx(44.7 * scale, rel=0.02)
+    assert result.cloud.meta["flags"] == ([] if units else ["wrong_units"])
+    assert units or "--units cm" in result.summary["notes"][0]
+
+
+def test_a_mat_gives_poses_scale_and_the_floor(tmp_path, cli):
+    from benchmarks.calibration_scenes import walk_round_mat
+
+    _, pictures = walk_round_mat("mat:10x14:26", 12, np.random.default_rng(0), scale=0.5)
+    for name, picture in {**pictures, "view_99": np.full_like(pictures["view_00"], 128)}.items():
+        write_image(tmp_path / "photos" / f"{name}.png", picture)
+    outcome = cli("import", "views", "--images", tmp_path / "photos", "-o", tmp_path / "out")
+    assert "Left out, with no pose: view_99.png" in outcome.out
+    pot = reconstruct(tmp_path / "out", voxel=2).cloud.xyz
+    assert pot[:, 2].min() == 1
+    assert 2 * np.linalg.norm(pot[pot[:, 2] < 90, :2], axis=1).max() == pytest.approx(90, abs=6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ((), "With no mat, give --cameras, or one known length"),
+        (("--units", "mm"), "--units describes the poses in --cameras"),
+        (("--radius", 0), "above zero"),
+        (("--length", 100, "--ends", "a 1 2 3 4"), "two pictures or more"),
+        (("--cameras", "rig.json", "--step", 30), "need the --cameras of a turntable"),
+    ],
+)
+def test_pictures_with_no_poses_or_no_scale_are_refused(tmp_path, rig, cli, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    outcome = cli("import", "views", "--images", write_pictures(tmp_path / "photos", ring()), *options, "-o", "out")
+    assert (outcome.code, outcome.err.count("\n")) == (1, 1)
+    assert message in outcome.err
+    assert not (tmp_path / "out").exists()
