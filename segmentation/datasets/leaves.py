@@ -17,6 +17,7 @@ from phytoscan.segmentation.datasets.roles import anatomy_for, relabelled, stand
 # A labelled leaf's base is the mean of its points that are nearest to the stem, within the first of these, and lowest,
 # within the second. Both are shares of the plant's span: 2 mm and 10 mm on a tomato of 600 mm.
 _TOUCHING, _LOWEST = 1 / 300, 1 / 60
+_CUT_END = 0.005  # The share of a found leaf's points, nearest to the stem, whose mean is its base.
 _LEAST_STALK_POINTS = 3  # A leaf with fewer points of stemwork starts at its blade.
 # A stalk that ends within this share of its leaf's reach is too short or upright to show which way the leaf points.
 _SHORT_STALK = 0.5
@@ -101,8 +102,14 @@ def _from_organs(xyz: np.ndarray, label: np.ndarray, blade: np.ndarray | None) -
     """The leaves that `traits` would measure."""
     from phytoscan.traits.shoots.organs import find_architecture
 
-    plant = find_architecture(xyz, label)
-    return np.maximum(plant.instance, 0), np.reshape([leaf.base for leaf in plant.leaves], (-1, 3))
+    plant = find_architecture(xyz, label, blade)
+    rank, bases = np.maximum(plant.instance, 0), []
+    for number, leaf in enumerate(plant.leaves, 1):
+        # A leaf's points start a little off the stem. Its cut end is what must meet the stump of the leaf it replaces.
+        points = xyz[rank == number]
+        nearest = np.argsort(np.linalg.norm(points - leaf.base, axis=1))[: 1 + int(_CUT_END * len(points))]
+        bases.append(points[nearest].mean(axis=0, dtype=float) if len(points) else leaf.base)
+    return rank, np.reshape(bases, (-1, 3))
 
 
 def _from_instances(xyz: np.ndarray, label: np.ndarray, instance: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial import cKDTree
 
+from phytoscan.app.learning.datasets import read_dataset
 from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.core.errors import InputError
+from phytoscan.core.spatial.sampling import span
 from phytoscan.segmentation.augment.augmenter import Augmenter
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.datasets.leaves import find_leaves
@@ -244,6 +247,22 @@ def test_blades_and_leaves_follow_their_points_and_never_share_a_number(points):
         assert np.array_equal(sample.blade > 0, BEFORE.blade[row] > 0)
         pairs = set(zip(sample.blade, BEFORE.blade[row], strict=True))
         assert len(pairs) == len(set(sample.blade)) == len(set(BEFORE.blade[row]))
+
+
+def test_real_blades_cross_over_whole_and_stay_on_their_plant(real_data):
+    data = read_dataset(real_data("labelled-plants"), files="growth/tomato*plant[12]_d0[48].ply")
+    augmenter, rng, crossed, gaps = Augmenter(data, Augmentation(crossover=4)), np.random.default_rng(0), 0, []
+    for index, example in enumerate(data):
+        blade, rank = example.cloud.blade, find_leaves(example, data.classes).rank
+        assert all(len(set(rank[blade == number])) == 1 for number in range(1, blade.max() + 1))
+        sample, own = augmenter.draw(index, rng), centre(example.cloud)[0]
+        assert 1 / 1.5 < span(sample.xyz) / span(own.xyz) < 1.5
+        donated = cKDTree(own.xyz).query(sample.xyz)[0] > 1e-3
+        crossed += donated.any()
+        for number in set(sample.blade[donated]) - {0}:
+            gaps.append(cKDTree(sample.xyz[sample.blade != number]).query(sample.xyz[sample.blade == number])[0].min())
+    assert crossed > 0.9 * len(data)
+    assert max(gaps) < 1  # mm, on seedlings of 25 to 60 mm.
 
 
 def test_leaves_move_under_class_names_of_ones_own():
