@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from phytoscan.core.crops import PANICLE_CLASSES, SHOOT_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import transform_points
 
 UNLABELLED = -1
-CLASSES = {"tomato": SHOOT_CLASSES, "rice": PANICLE_CLASSES}
 
 # Type and shape after the first axis; None stands for the number of views.
 _ARRAYS: dict[str, tuple[type, tuple[int | None, ...]]] = {
