@@ -10,7 +10,7 @@ __all__, __getattr__ = lazy_exports(
         "experiments.design": ["read_design"],
         "experiments.following": ["read_series"],
         "measuring.compare": ["compare", "read_traits"],
-        "calibrating.print_board": ["print_board"],
+        "calibrating.print_board": ["print_board", "print_mat"],
         "calibrating.recorded": ["calibrate_booth", "calibrate_projector", "calibrate_turntable"],
         "calibrating.check": ["check_calibration"],
         "calibrating.export": ["export_calibration"],
