@@ -15,6 +15,7 @@ __all__, __getattr__ = lazy_exports(
         "measurement": ["Measurement", "measure_cloud", "number_leaves"],
         "rows": ["TraitRow"],
         "geometry.skeleton": ["Skeleton"],
-        "shoots.measure": ["tomato_traits"],
+        "tracking.series": ["track"],
+        "tracking.sketch": ["sketch_plant"],
     },
 )

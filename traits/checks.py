@@ -30,10 +30,8 @@ def checked_cloud(cloud: Cloud, crop: Crop, soil: float | None = None) -> Cloud:
     if len(cloud) >= 100 and not SIZES[0] <= (size := span(cloud.xyz)) <= SIZES[1]:
         cause = "If it is not in mm, give --units" if size else "Nearly all of its points are the same point"
         raise InputError(f"the cloud is {size:.3g} mm across, which no plant is. {cause}")
-    if cloud.label is None:
-        raise InputError(
-            f"the cloud has no labels. Give it some with: phytoscan segment CLOUD --model {crop.anatomy.model}"
-        )
+    if cloud.label is None or (cloud.label == UNLABELLED).all():
+        return replace(cloud, label=None)
     return _with_classes_of(cloud, cloud.label, crop)
 
 

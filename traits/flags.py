@@ -43,12 +43,20 @@ FLAGS = {
     "relabelled": Flag("note", "The file's numbers were not classes, so a model labelled it.", ""),
     "shrank": Flag("doubt", "The plant is much shorter than in the scan before.", "Check its id and its labels."),
     "jumped": Flag("doubt", "The plant is much taller than before and after.", "Check its id and its labels."),
-    "leaf_missing": Flag("doubt", "A leaf that earlier and later scans have was not found.", "Correct `instance`."),
+    "leaf_missing": Flag(
+        "doubt", "A leaf that earlier and later scans have was not found.", "Correct it in `phytoscan view`."
+    ),
     # Single values.
-    "base_hidden": Flag("doubt", "The soil is hidden, and the pot's rim stands in for it.", "Give `--soil`."),
+    "base_hidden": Flag(
+        "doubt",
+        "The soil is hidden, and the pot's rim stands in for it.",
+        "Give `--soil`, or set it in `phytoscan view`.",
+    ),
     "bridged": Flag("doubt", "The stem or the leaf is hidden here, and was carried across the gap.", "Check by eye."),
     "unsure_count": Flag(
-        "doubt", "A leaf may have been missed, split or ranked wrongly here or below.", "Correct `instance`."
+        "doubt",
+        "A leaf may have been missed, split or ranked wrongly here or below.",
+        "Correct it in `phytoscan view`.",
     ),
     "same_node": Flag("doubt", "Two leaves share a node, and may be ranked either way.", "Pool the two ranks."),
     "upright": Flag("doubt", "A leaf stands too upright to have a sure bearing.", "Leave this angle out."),
@@ -62,6 +70,10 @@ FLAGS = {
     ),
     "hidden_branches": Flag("doubt", "Only branches whose ends stand free were counted.", "Spread the panicle."),
     "unmeasured": Flag("doubt", "No point shows this part.", "Scan from more sides."),
+    # Only in the results of earlier versions.
+    "hull": Flag("doubt", "Blades that touch in a hull were not told apart.", "Measure the plant again."),
+    "no_petiole": Flag("doubt", "The leaf was placed by its blade.", "Measure the plant again."),
+    # Corrections.
     "edited": Flag("note", "Someone corrected the labels, and the corrections were used.", ""),
 }
 

@@ -6,30 +6,29 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from phytoscan.core.crops import CROPS
+from phytoscan.app.commands.options import Kind, PlantId, Soil, Units, Up, output_option
 
 commands = typer.Typer()
 
 
 @commands.command()
 def traits(
-    cloud: Annotated[Path, Argument(metavar="LABELLED", help="A cloud with class labels.")],
-    kind: Annotated[str, Option(metavar="NAME", help=f"The kind of plant: {', '.join(CROPS)}.")],
-    output: Annotated[Path, Option("--output", "-o", help="The table to write, as CSV.")],
-    plant: Annotated[str | None, Option("--id", help="The plant's id. Default: the cloud's own, or its name.")] = None,
+    cloud: Annotated[Path, Argument(help="A cloud. Without class labels, only its size is measured.")],
+    output: Annotated[Path, output_option("The table to write, as CSV.")],
+    kind: Kind = "plant",
+    plant: PlantId = None,
     skeleton: Annotated[Path | None, Option(help="Also write the skeleton, as CSV in TomatoWUR's layout.")] = None,
+    mesh: Annotated[Path | None, Option(help="Also write blades and stalks as a PLY mesh, labelled by organ.")] = None,
     picture: Annotated[Path | None, Option(help="Also draw the measurements on the plant: PNG, SVG or PDF.")] = None,
     manual: Annotated[
         Path | None,
         Option("--compare", help="A CSV of manual measurements. Scores and a plot go beside the table."),
     ] = None,
-    soil: Annotated[
-        float | None, Option(metavar="Z", help="The soil's z in mm, from which heights are then taken.")
-    ] = None,
-    units: Annotated[str, Option(metavar="m|cm|mm", help="The units of LABELLED.")] = "mm",
-    up: Annotated[str, Option(metavar="x|y|z", help="The axis that points up in LABELLED.")] = "z",
+    soil: Soil = None,
+    units: Units = "mm",
+    up: Up = "z",
 ) -> None:
-    """Measure a labelled plant."""
+    """Measure a plant."""
     from phytoscan.app.measuring.measure import measure
 
     rows = measure(
@@ -38,6 +37,7 @@ def traits(
         output,
         plant=plant,
         skeleton=skeleton,
+        mesh=mesh,
         picture=picture,
         manual=manual,
         soil=soil,
@@ -53,7 +53,7 @@ def traits(
 def compare(
     traits: Annotated[Path, Argument(help="A traits table of any number of plants.")],
     manual: Annotated[Path, Argument(help="Manual measurements: a trait to a row, or a trait to a column.")],
-    output: Annotated[Path | None, Option("--output", "-o", help="Also write the scores, as CSV.")] = None,
+    output: Annotated[Path | None, output_option("Also write the scores, as CSV.")] = None,
     plot: Annotated[Path | None, Option(help="Also plot the pairs: PNG, SVG or PDF.")] = None,
 ) -> None:
     """Score a traits table against manual measurements."""

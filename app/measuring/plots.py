@@ -10,7 +10,8 @@ from matplotlib.patheffects import withStroke
 
 from phytoscan.app.pictures import PAPER, Viewpoint, draw_points, point_colours
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.formats.files import PathLike, atomic_path
+from phytoscan.core.formats.figures import save_figure
+from phytoscan.core.formats.files import PathLike
 from phytoscan.core.spatial.sampling import subsample
 from phytoscan.traits.comparison import Score
 from phytoscan.traits.geometry.extents import widest
@@ -57,8 +58,7 @@ def _shown(row: TraitRow | None) -> str:
 
 
 def _save(figure: Figure, path: PathLike) -> None:
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=100, facecolor=np.divide(PAPER, 255))
+    save_figure(figure, path, dpi=100, facecolor=np.divide(PAPER, 255))
 
 
 def draw_measurement(result: Measurement, path: PathLike) -> None:
@@ -67,7 +67,8 @@ def draw_measurement(result: Measurement, path: PathLike) -> None:
     if isinstance(organs, ShootOrgans):
         colours = point_colours(Cloud(cloud.xyz, instance=organs.instance), "instance")
     else:
-        colours = point_colours(cloud, "label" if len(cloud) else "colour", "rice" if organs else None)
+        has_labels = len(cloud) and cloud.label is not None
+        colours = point_colours(cloud, "label" if has_labels else "colour", "rice" if organs else None)
     kept = subsample(cloud.xyz, 400_000)
     xyz, colours = cloud.xyz[kept], colours[kept]
     across = np.subtract(*xyz[list(widest(xyz[:, :2]))]) if len(xyz) else np.ones(3)
@@ -83,7 +84,7 @@ def draw_measurement(result: Measurement, path: PathLike) -> None:
     top = _Panel(figure.add_axes((0.6, 0.47, 0.35, 0.5)), xyz, colours, (455, 450), -90, 90)
     values = {(row.trait, row.rank): row for row in result.rows}
     if isinstance(organs, ShootOrgans):
-        _draw_tomato(side, top, organs, cloud.xyz[organs.attached], values)
+        _draw_shoot(side, top, organs, cloud.xyz[organs.attached], values)
     elif organs:
         _draw_panicle(side, top, organs, cloud.xyz[organs.attached], values)
     figure.text(0.03, 0.965, result.rows[0].plant[:60], size=14, parse_math=False)
@@ -107,7 +108,7 @@ def _listing(rows: Sequence[TraitRow]) -> list[str]:
     return lines + ["", f"* {', '.join(flags)}"] * bool(flags)
 
 
-def _draw_tomato(
+def _draw_shoot(
     side: _Panel, top: _Panel, found: ShootOrgans, plant: np.ndarray, values: dict[tuple[str, int | None], TraitRow]
 ) -> None:
     stem = found.stem

@@ -51,19 +51,6 @@ def spacing(points: np.ndarray) -> float:
     return float(np.quantile(reach, 0.7) * np.sqrt(np.pi / neighbours * len(kept) / len(points)))
 
 
-def lattice_pitch(points: np.ndarray) -> float | None:
-    """The voxel's side in mm if `points` (N, 3) are the centres of cubic voxels, as a visual hull's are."""
-    sample = points[subsample(points, 4000)].astype(float)
-    steps = [np.diff(np.unique(column.round(3))) for column in sample.T]
-    if len(sample) < 100 or min(map(len, steps)) < 3:
-        return None
-    pitch = float(np.median(steps[2][steps[2] < 1.5 * steps[2].min()]))
-    multiples = np.concatenate(steps) / pitch
-    is_lattice = np.mean(np.abs(multiples - multiples.round()) < 0.05) > 0.98 and multiples.min() > 0.9
-    # Coordinates that were only rounded lie on a lattice too, but on one far finer than their spacing.
-    return pitch if is_lattice and pitch > 0.4 * spacing(points) else None
-
-
 def span(points: np.ndarray) -> float:
     """The diagonal in mm of the box round `points` (N, 3), with strays left out."""
     low, high = np.quantile(points[subsample(points, 5000)], [0.005, 0.995], axis=0)

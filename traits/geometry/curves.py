@@ -27,6 +27,11 @@ def angle_between(a: np.ndarray, b: np.ndarray) -> float:
     return math.degrees(math.acos(max(-1.0, min(1.0, (a @ b) / (math.sqrt((a @ a) * (b @ b)) + 1e-30)))))
 
 
+def angles_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Degrees (...), 0 to 180, between unit vectors (..., 3)."""
+    return np.degrees(np.arccos(np.clip((a * b).sum(axis=-1), -1, 1)))
+
+
 def smooth(points: np.ndarray, width: float, weights: np.ndarray | None = None) -> np.ndarray:
     """A polyline (M, 3) refitted by local parabolas over `width` mm, which unlike a mean do not shorten a bend."""
     if len(points) < 4:
@@ -74,6 +79,10 @@ class Centreline:
 
     def is_bridged(self, start: float, stop: float) -> bool:
         return bool(self.bridged[(self.along >= start) & (self.along <= stop)].any())
+
+    def hidden_share(self, start: float, stop: float) -> float:
+        """The share of a stretch that no data supports."""
+        return float(np.interp(np.linspace(start, stop, 100), self.along, self.bridged).mean())
 
     def diameter(self, start: float, stop: float) -> float:
         """The median diameter of what was seen of a stretch; NaN if none of it was."""

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from phytoscan.core.spatial.sampling import principal_axes, subsample
+from phytoscan.core.spatial.grid import thin
+from phytoscan.core.spatial.sampling import principal_axes, span, subsample
+
+_CUTS_TRIED, _FEWEST_IN_CUT = 24, 80  # Faces, and points.
 
 
 def widest(flat: np.ndarray) -> tuple[int, int]:
@@ -16,6 +19,42 @@ def widest(flat: np.ndarray) -> tuple[int, int]:
     turn = max(turns, key=lambda turn: np.ptp(x * np.cos(turn) + y * np.sin(turn)))
     spread = x * np.cos(turn) + y * np.sin(turn)
     return int(outer[spread.argmin()]), int(outer[spread.argmax()])
+
+
+def convex_hull(points: np.ndarray) -> tuple[float, np.ndarray]:
+    """The mm3 in the convex hull of `points` (N, 3), and the planes (F, 4) of its faces, largest first.
+
+    A plane is its outward unit normal and its offset. Points that all lie in one plane have no volume and no faces.
+    """
+    from scipy.spatial import ConvexHull, QhullError
+
+    try:
+        if len(points) > 20_000:
+            # Only the cells at the corners of a rough hull hold points that matter.
+            cells = thin(points, max(span(points), 1e-3) / 100)
+            is_corner = np.zeros(len(cells.points), bool)
+            is_corner[ConvexHull(cells.points).vertices] = True
+            points = points.compress(is_corner[cells.cell], axis=0)
+        hull = ConvexHull(points)
+    except QhullError:
+        return 0.0, np.zeros((0, 4))
+    a, b, c = hull.points[hull.simplices].transpose(1, 0, 2)
+    return hull.volume, hull.equations[np.argsort(-np.linalg.norm(np.cross(b - a, c - a), axis=1))]
+
+
+def cut_faces(points: np.ndarray, planes: np.ndarray, pitch: float) -> np.ndarray:
+    """(N,) bool: the `points` (N, 3), `pitch` mm apart, where a box has cut the cloud off at a side or the top.
+
+    A cut is a face of the convex hull, among its `planes` (F, 4), that many points lie in exactly.
+    """
+    is_cut = np.zeros(len(points), bool)
+    for plane in planes[planes[:, 2] > -0.5][:_CUTS_TRIED].astype(np.float32):
+        depth = -(points @ plane[:3] + plane[3]) / pitch
+        on_plane = np.abs(depth) < 0.02
+        count = np.count_nonzero(on_plane)
+        if count > max(_FEWEST_IN_CUT, 3 * np.count_nonzero(np.abs(depth - 0.2) < 0.02)):
+            is_cut |= on_plane
+    return is_cut
 
 
 def shadow_area(flat: np.ndarray, pitch: float) -> float:

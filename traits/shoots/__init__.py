@@ -1,1 +1,1 @@
-"""Organs and traits of a shoot: a stem with leaves."""
+"""The organs and traits of a shoot of any growth form."""

@@ -1,146 +1,175 @@
-"""A tomato plant's traits."""
+"""A shoot's traits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from phytoscan.core.crops import SHOOT_CLASSES
-from phytoscan.core.spatial.sampling import lattice_pitch, spacing, subsample
-from phytoscan.traits.geometry.curves import Centreline, angle_between
-from phytoscan.traits.geometry.extents import shadow_area, widest
-from phytoscan.traits.geometry.leaf_area import leaf_areas
-from phytoscan.traits.rows import Rows, TraitRow
-from phytoscan.traits.shoots.organs import Leaf, ShootOrgans
-from phytoscan.traits.shoots.petioles import CHORD, stem_direction
-from phytoscan.traits.shoots.tissue import FOLIAGE, STEMWORK
+from phytoscan.core.cloud import Cloud
+from phytoscan.core.crops import SOIL, STEMWORK
+from phytoscan.core.spatial.sampling import spacing, subsample
+from phytoscan.traits.dictionary import TRAITS
+from phytoscan.traits.geometry.curves import angle_between
+from phytoscan.traits.geometry.extents import convex_hull, cut_faces, shadow_area, widest
+from phytoscan.traits.rows import Rows, TraitRow, flag_if
+from phytoscan.traits.shoots.courses import stem_direction
+from phytoscan.traits.shoots.doubts import Value
+from phytoscan.traits.shoots.organs import ShootOrgans
+from phytoscan.traits.surfaces.blades import Blade
 
 # A hull's surface voxels have their centres 0.4 voxel inside it, and it is a polygon drawn round the stem.
 _INSET, _POLYGON = 0.8, 1.07
+_HIDDEN = 0.25  # An internode is bridged if this share of it is hidden, and the whole stem at a third of that.
+_MOUND_SLOPE = 0.7  # No mound that a hull heaps on a pot is steeper.
+_AT_CUT = 2  # In a carved cloud's scalar `clipped`: the plant may go on beyond this point.
+_FEWEST_CUT = 10  # Points of an organ that must lie on a cut, since one or two only graze it.
+SIZES = ("height", "width", "projected_area", "volume")
 
 
-@dataclass(frozen=True)
-class _Scan:
-    """The scan's `voxel` if it is a hull, the z of the stem's `base`, and any doubt about that."""
+@dataclass(frozen=True, eq=False)
+class Body:
+    """The points of a `cloud` that are plant, by the mask `own` (N,)."""
 
-    voxel: float | None
-    base: float
-    base_flag: str
+    cloud: Cloud
+    own: np.ndarray
 
-    def diameter(self, stem: Centreline, start: float, stop: float) -> float:
-        seen = stem.diameter(start, stop)
-        return (seen + _INSET * self.voxel) / _POLYGON if self.voxel else seen
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.cloud.xyz.compress(self.own, axis=0)
+
+    @cached_property
+    def pitch(self) -> float:
+        return self.cloud.meta.get("voxel") or max(spacing(self.points), 1e-3)
+
+    @cached_property
+    def hull(self) -> tuple[float, np.ndarray]:
+        return convex_hull(self.points)
+
+    @cached_property
+    def is_cut(self) -> np.ndarray:
+        """For each of its points: whether the plant may go on beyond it, outside the volume or the pictures."""
+        if (marks := self.cloud.scalars.get("clipped")) is not None:
+            return marks[self.own] >= _AT_CUT
+        if "clipped" in self.cloud.meta.get("flags", ()):  # With no marks, any outermost part may be the one.
+            x, y, z = (column - (column.min() + column.max()) / 2 for column in self.points.T)
+            return (np.hypot(x / max(x.max(), 1e-6), y / max(y.max(), 1e-6)) > 0.8) | (z > 0.97 * z.max())
+        return cut_faces(self.points, self.hull[1], self.pitch)
+
+    @property
+    def clipped(self) -> str:
+        return flag_if(np.count_nonzero(self.is_cut) >= _FEWEST_CUT, "clipped")
+
+    @property
+    def clipped_at_top(self) -> str:
+        z = self.points[:, 2]
+        return flag_if(self.clipped and (self.is_cut & (z > z.max() - 0.1 * np.ptp(z))).any(), "clipped")
+
+    def sizes(self, ground: float, ground_flag: str = "") -> list[Value]:
+        """The traits that need no organs. `ground` is the z that the height is taken from."""
+        flat = self.points[:, :2]
+        a, b = widest(flat)
+        return [
+            Value("height", float(self.points[:, 2].max()) - ground, (ground_flag, self.clipped_at_top)),
+            Value("width", float(np.linalg.norm(flat[a] - flat[b])), (self.clipped,)),
+            Value("projected_area", shadow_area(flat, self.pitch), (self.clipped,)),
+            Value("volume", self.hull[0], (self.clipped,)),
+        ]
 
 
-def tomato_traits(
-    xyz: np.ndarray,
-    label: np.ndarray,
-    found: ShootOrgans | None,
-    plant: str = "",
-    voxel: float | None = None,
-    flags: Iterable[str] = (),
-    soil: float | None = None,
-) -> list[TraitRow]:
-    """The table's rows for points `xyz` (N, 3) mm with classes `label` (N,), and their architecture if they have one.
-
-    Points on a lattice, or with a `voxel` in mm, are taken for a visual hull and corrected for its bias. `soil` is the
-    z of the soil, which a hull hides. `flags` go on every row, but `clipped` only where the cut may matter.
-    """
-    is_plant = found.attached if found else (label == STEMWORK) | (label == FOLIAGE)
-    points = xyz.compress(is_plant, axis=0)
-    voxel = voxel or lattice_pitch(points)
-    flags = set(flags)
-    clipped = "clipped" * ("clipped" in flags or bool(voxel and _is_cut_off(points)))
-    # Without a stem or leaves this is likely a bare pot or a stick, and no value can be trusted.
-    rows = Rows(plant, flags - {"clipped"} | {"no_stem" if found is None else "no_leaves" * (not found.leaves)})
-    if soil is not None:
-        scan = _Scan(voxel, soil, "")
-    elif found:
-        pot, foot = xyz.compress(label == SHOOT_CLASSES.index("soil"), axis=0), found.stem.points[0]
-        scan = _Scan(voxel, _rim(pot, foot), "base_hidden") if voxel and len(pot) > 100 else _Scan(voxel, foot[2], "")
+def rows_without_organs(cloud: Cloud, own: np.ndarray, rows: Rows, soil: float | None) -> list[TraitRow]:
+    """The sizes of the points in the mask `own` (N,), and empty rows for what needs a stem."""
+    body = Body(cloud, own)
+    if len(body.points) < 3:
+        values = [Value(trait, np.nan, ("empty",)) for trait in SIZES]
     else:
-        scan = _Scan(voxel, points[:, 2].min(initial=np.inf), "")
-    _add_size(rows, points, scan, clipped)
-    if found is None:
-        for organ, trait in (("plant", "leaf_count"), ("stem", "stem_length"), ("stem", "stem_diameter")):
-            rows.add(organ, trait, None)
-        return rows.rows
-
-    stem, is_blade = found.stem, is_plant & (label == FOLIAGE)
-    areas = leaf_areas(xyz.compress(is_blade, axis=0), found.instance[is_blade], len(found.leaves), voxel)
-    rows.add("plant", "leaf_count", len(found.leaves), clipped)
-    rows.add("plant", "blade_count", found.blade_count, clipped, "hull" * bool(voxel))
-    rows.add("plant", "total_leaf_area", areas.sum(), clipped)
-    length, bridged = stem.length + stem.points[0, 2] - scan.base, "bridged" * stem.is_bridged(0, stem.length)
-    rows.add("stem", "stem_length", length, clipped, bridged, scan.base_flag)
-    rows.add("stem", "stem_diameter", scan.diameter(stem, 0, found.leaves[-1].along if found.leaves else stem.length))
-    at_edge = _ranks_at_edge(points, found.instance[is_plant]) if clipped else []
-    for below, leaf in zip((None, *found.leaves), found.leaves, strict=False):
-        _add_node(rows, stem, leaf, below, scan)
-        doubts = (*leaf.flags, "clipped" * (leaf.rank in at_edge), "no_blade" * (not areas[leaf.rank]))
-        doubts += ("bridged" * _is_scattered(leaf),)
-        rows.add("leaf", "leaf_length", leaf.length, *doubts, rank=leaf.rank)
-        rows.add("leaf", "leaf_area", areas[leaf.rank], *doubts, rank=leaf.rank)
+        values = body.sizes(float(body.points[:, 2].min()) if soil is None else soil)
+    if cloud.label is not None:
+        values += [Value(trait, np.nan) for trait in ("leaf_count", "stem_length", "stem_diameter")]
+    for one in values:
+        rows.add(TRAITS[one.trait].organ, one.trait, one.value, *one.flags)
     return rows.rows
 
 
-def _rim(pot: np.ndarray, foot: np.ndarray) -> float:
-    """The z of the pot's rim. A hull heaps a mound on the soil, so the rim is nearer to it than the stem's foot."""
+def shoot_values(cloud: Cloud, organs: ShootOrgans, sheets: Mapping[int, Blade], soil: float | None) -> list[Value]:
+    """Every trait of a shoot, with the flags that do not depend on its doubt. `soil` is the soil's z, if known."""
+    body, stem, leaves = Body(cloud, organs.attached), organs.stem, organs.leaves
+    ground, ground_flag = (soil, "") if soil is not None else _ground(cloud, organs)
+    seen_from = float(stem.along[stem.bridged.argmin()])
+
+    def diameter(start: float, stop: float) -> float:
+        seen, voxel = stem.diameter(start, max(stop, seen_from + stem.along[1])), cloud.meta.get("voxel")
+        return (seen + _INSET * voxel) / _POLYGON if voxel else seen
+
+    def bridged(start: float, stop: float, share: float = _HIDDEN) -> str:
+        return flag_if(stem.hidden_share(start, stop) > share, "bridged")
+
+    length = stem.length + max(stem.points[0, 2] - ground, 0) * (soil is not None or bool(ground_flag))
+    values = [
+        *body.sizes(ground, ground_flag),
+        Value("leaf_count", len(leaves), (body.clipped_at_top,)),
+        Value("blade_count", organs.blade_count, (body.clipped,)),
+        Value("total_leaf_area", sum(sheet.area for sheet in sheets.values()), (body.clipped,)),
+        Value("stem_length", length, (body.clipped_at_top, ground_flag, bridged(seen_from, stem.length, _HIDDEN / 3))),
+        Value("stem_diameter", diameter(0, max((leaf.along for leaf in leaves), default=stem.length))),
+    ]
+    cut = np.unique(organs.instance[organs.attached][body.is_cut], return_counts=True)
+    cut_ranks, shares = cut[0][cut[1] >= _FEWEST_CUT], blade_shares(organs, sheets)
+    for index, leaf in enumerate(leaves):
+        own = [Value("node_height", leaf.node[2] - ground, (ground_flag,))]
+        if index:
+            below = leaves[index - 1]
+            start, stop = sorted((below.along, leaf.along))
+            turn = np.angle(complex(*leaf.direction[:2]) * complex(*below.direction[:2]).conjugate(), deg=True)
+            own += [
+                Value("internode_length", float(np.linalg.norm(leaf.node - below.node)), (bridged(start, stop),)),
+                Value("internode_diameter", diameter(start, stop), (bridged(start, stop),)),
+                Value("phyllotactic_angle", float(turn) % 360),
+            ]
+        own.append(Value("leaf_angle", angle_between(leaf.direction, stem_direction(stem, leaf.along)), leaf.flags))
+        blades = shares.get(leaf.rank, {})
+        flags = flag_if(leaf.rank in cut_ranks, "clipped"), flag_if(not blades, "no_blade")
+        own += [Value("leaf_length", leaf.length, flags), *_blade_values(blades, sheets, flags)]
+        values += [one._replace(leaf=index) for one in own]
+    return values
+
+
+def _blade_values(shares: Mapping[int, float], sheets: Mapping[int, Blade], flags: Iterable[str]) -> Iterator[Value]:
+    areas = {number: share * sheets[number].area for number, share in shares.items()}
+    largest = sheets[max(areas, key=areas.__getitem__)] if areas else None
+    yield Value("leaf_area", sum(areas.values()) if areas else np.nan, tuple(flags))
+    yield Value("blade_length", largest.length if largest else np.nan, tuple(flags))
+    yield Value("blade_width", largest.width if largest else np.nan, tuple(flags))
+
+
+def blade_shares(organs: ShootOrgans, sheets: Mapping[int, Blade]) -> dict[int, dict[int, float]]:
+    """For each rank, the share of each blade that it has. That is 1 unless someone has cut the blade in two."""
+    own = organs.attached & (organs.blade > 0)
+    keys = organs.blade[own].astype(np.int64) << 32 | np.maximum(organs.instance[own], 0)
+    pairs, counts = np.unique(keys, return_counts=True)
+    blade = np.unique(pairs >> 32, return_inverse=True)[1]
+    shares: dict[int, dict[int, float]] = {}
+    for pair, share in zip(pairs.tolist(), (counts / np.bincount(blade, counts)[blade]).tolist(), strict=True):
+        if pair >> 32 in sheets:
+            shares.setdefault(pair & 0xFFFFFFFF, {})[pair >> 32] = share
+    return shares
+
+
+def _ground(cloud: Cloud, organs: ShootOrgans) -> tuple[float, str]:
+    """The z of the lowest stem point or, where a hull heaps a mound on the pot, that of the pot's rim with a flag."""
+    foot, radius = organs.stem.points[0], float(np.median(organs.stem.radii))
+    stemwork = cloud.xyz.compress(organs.attached & (cloud.label == STEMWORK) & (organs.instance <= 0), axis=0)
+    is_near = np.linalg.norm(stemwork - foot, axis=1) < 4 * radius + 0.03 * organs.stem.length
+    lowest = float(stemwork[is_near, 2].min() if is_near.any() else foot[2])
+    pot = cloud.xyz.compress(cloud.label == SOIL, axis=0)
+    if len(pot) < 100:
+        return lowest, ""
     pot = pot[subsample(pot, 20_000)]
     x, y = (pot[:, :2] - np.median(pot[:, :2], axis=0)).T
-    radius, sector = np.hypot(x, y), np.floor(np.degrees(np.arctan2(y, x)) / 15)
-    outermost = [
-        np.flatnonzero((sector == s) & (radius >= 0.98 * radius[sector == s].max())) for s in np.unique(sector)
-    ]
+    distance, sector = np.hypot(x, y), np.floor(np.degrees(np.arctan2(y, x)) / 15)
+    outermost = [(sector == one) & (distance >= 0.98 * distance[sector == one].max()) for one in np.unique(sector)]
     rim = float(np.median([pot[own, 2].max() for own in outermost]))
-    # No mound is steeper than this; the widest part is then not a rim.
-    return rim if 0 < foot[2] - rim < 0.7 * radius.max() else float(foot[2])
-
-
-def _is_scattered(leaf: Leaf) -> bool:
-    """Whether much of the midrib leaps from scrap to scrap."""
-    steps = np.linalg.norm(np.diff(leaf.midrib[1:], axis=0), axis=1)
-    return bool(steps[steps > max(15.0, 0.08 * leaf.length)].sum() > 0.2 * leaf.length)
-
-
-def _is_cut_off(points: np.ndarray) -> bool:
-    """Whether a hull ends in a flat face at the top or a side, as it does at the edge of the carved volume."""
-    x, y, z = points.T
-    faces = ((x, x.min()), (x, x.max()), (y, y.min()), (y, y.max()), (z, z.max())) if len(points) else ()
-    return any(np.count_nonzero(column == end) > 80 for column, end in faces)
-
-
-def _ranks_at_edge(points: np.ndarray, rank: np.ndarray) -> list[int]:
-    """The leaves that reach the outer fifth of the plant's spread, or its top."""
-    x, y, z = (column - (column.min() + column.max()) / 2 for column in points.T)
-    edge = np.hypot(x / max(x.max(), 1e-6), y / max(y.max(), 1e-6)) > 0.8
-    return np.unique(rank[edge | (z > 0.97 * z.max())]).tolist()
-
-
-def _add_size(rows: Rows, points: np.ndarray, scan: _Scan, clipped: str) -> None:
-    if len(points) < 3:
-        for trait in ("height", "width", "projected_area"):
-            rows.add("plant", trait, None, "empty")
-        return
-    a, b = widest(points[:, :2])
-    rows.add("plant", "height", points[:, 2].max() - scan.base, scan.base_flag, clipped)
-    rows.add("plant", "width", float(np.linalg.norm(points[a, :2] - points[b, :2])), clipped)
-    rows.add("plant", "projected_area", shadow_area(points[:, :2], scan.voxel or max(spacing(points), 1e-3)), clipped)
-
-
-def _add_node(rows: Rows, stem: Centreline, leaf: Leaf, below: Leaf | None, scan: _Scan) -> None:
-    def add(trait: str, value: float | None, *flags: str) -> None:
-        rows.add("leaf", trait, value, *flags, *leaf.flags, rank=leaf.rank)
-
-    add("node_height", leaf.node[2] - scan.base, scan.base_flag)
-    if below:
-        doubts = (*below.flags, "bridged" * stem.is_bridged(below.along, leaf.along))
-        # Leaves as close as this, such as the two cotyledons, may be ranked either way round.
-        shared = "same_node" * bool(leaf.along - below.along < stem.radius_at(leaf.along) + 1)
-        upright = "upright" * any(np.hypot(*one.direction[:2]) < 0.25 for one in (below, leaf))
-        turn = np.arctan2(leaf.direction[1], leaf.direction[0]) - np.arctan2(below.direction[1], below.direction[0])
-        add("internode_length", float(np.linalg.norm(leaf.node - below.node)), *doubts, shared)
-        add("internode_diameter", scan.diameter(stem, below.along, leaf.along), *doubts, shared)
-        add("phyllotactic_angle", np.degrees(turn) % 360, *below.flags, shared, upright)
-    bridged = "bridged" * stem.is_bridged(leaf.along - CHORD / 2, leaf.along + CHORD / 2)
-    add("leaf_angle", angle_between(leaf.direction, stem_direction(stem, leaf.along)), bridged)
+    is_mound = 2 * radius < lowest - rim < _MOUND_SLOPE * distance.max() or ("voxel" in cloud.meta and lowest > rim)
+    return (
+        (rim if lowest - rim < _MOUND_SLOPE * distance.max() else lowest, "base_hidden") if is_mound else (lowest, "")
+    )

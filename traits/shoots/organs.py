@@ -1,34 +1,36 @@
-"""A tomato plant's main stem, leaves and skeleton, from class labels alone."""
+"""A shoot's main stem, ranked organs and skeleton."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from phytoscan.core.cloud import UNLABELLED
+from phytoscan.core.cloud import UNLABELLED, Cloud
+from phytoscan.core.crops import FOLIAGE, STEMWORK, GrowthForm
 from phytoscan.core.errors import InputError
+from phytoscan.core.geometry import invert, transform_points, unit
 from phytoscan.core.spatial.sampling import principal_axes
-from phytoscan.core.threads import parallel_map
-from phytoscan.traits.geometry.curves import Centreline, angle_between, arc_lengths
+from phytoscan.traits.geometry.curves import Centreline, arc_lengths
 from phytoscan.traits.geometry.skeleton import Skeleton
-from phytoscan.traits.geometry.tubes import find_stem
-from phytoscan.traits.shoots.apex import settle_apex
-from phytoscan.traits.shoots.canopy import Canopy, grow_canopy
-from phytoscan.traits.shoots.petioles import Branch, find_branches, stem_clearance, stem_direction
-from phytoscan.traits.shoots.tissue import STEMWORK, Tissue, build_tissue
+from phytoscan.traits.shoots.analysis import Analysis
+from phytoscan.traits.shoots.courses import Course, stem_direction
+from phytoscan.traits.shoots.leaves import PIECE, Branch, decide
+from phytoscan.traits.shoots.neighbours import other_plants
+from phytoscan.traits.shoots.skeleton import build_skeleton
 
 MIN_POINTS = 20
+_MOST_PLANTS = 12  # That are taken out of one cloud, one after another.
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """A whole leaf, with its leaflets. Points and unit vectors are (3,), in mm.
+    """A ranked organ: a whole leaf with its leaflets, or on an inflorescence a silique or a shoot.
 
-    - `node`: where its petiole meets the stem's centreline, `along` mm from the base. `base`: where it leaves the stem.
-    - `direction`: the chord over the first 30 mm of the petiole. `axis`: the principal axis of its stemwork, outwards.
-    - `midrib` (M, 3): from the node to the tip of the terminal leaflet.
-    - `flags`: `bridged` if the start of the petiole is hidden, `no_petiole` if only a blade shows.
+    Points and unit vectors are (3,), in mm.
+
+    - `node`: where its centreline meets the stem's, `along` mm from the base. `base`: where it leaves the stem.
+    - `direction`: the chord over its first 30 mm. `axis`: the principal axis of its stemwork, outwards.
+    - `midrib` (M, 3): from the node to the tip of its last blade.
+    - `flags`: `bridged` if the start of its stalk is hidden.
     """
 
     rank: int
@@ -47,96 +49,121 @@ class Leaf:
 
 @dataclass(frozen=True, eq=False)
 class ShootOrgans:
-    """The main `stem`, the `leaves` from the lowest up, and the cylinder model of all stemwork.
+    """The main `stem`, the `leaves` in the order of their ranks, and the cylinder model of all stemwork.
 
-    For each of the cloud's N points, `instance` is its leaf's rank (0 for soil, stick and main stem; -1 if unlabelled),
-    and `attached` says that it is plant, and no stray far from the rest.
+    For each of the cloud's N points, `instance` is its leaf's rank (0 for none, -1 if it is unlabelled), `blade` its
+    blade's number, and `attached` says that it is of this plant: no soil, stick, stray or `other_plants`.
     """
 
     stem: Centreline
     leaves: tuple[Leaf, ...]
     skeleton: Skeleton
     instance: np.ndarray
+    blade: np.ndarray
     attached: np.ndarray
-    blade_count: int
+    form: GrowthForm
+    other_plants: int = 0
+
+    @property
+    def blade_count(self) -> int:
+        return int(np.count_nonzero(np.unique(self.blade[self.attached]) > 0))
 
 
-Architecture = ShootOrgans
+def find_architecture(
+    xyz: np.ndarray, label: np.ndarray, blade: np.ndarray | None = None, form: GrowthForm | None = None
+) -> ShootOrgans:
+    """Find the organs of one shoot: `xyz` (N, 3) in mm with z up, and its classes in `label` (N,).
 
-
-def find_architecture(xyz: np.ndarray, label: np.ndarray) -> ShootOrgans:
-    """Find the organs of one tomato plant: `xyz` (N, 3) in mm with z up, and tomato classes in `label` (N,).
-
-    Raises `InputError` if the stemwork holds no stem.
+    Each of the blades numbered in `blade` (N,) goes whole to one leaf. Blades and the growth `form` are recognised if
+    they are not given. Raises `InputError` if there is no stem.
     """
-    xyz = np.asarray(xyz, np.float32)
-    if not np.isfinite(xyz).all():
-        label = np.where(np.isfinite(xyz).all(axis=1), label, UNLABELLED)
+    label = np.where(np.isfinite(xyz).all(axis=1), label, UNLABELLED)
+    return find_organs(Cloud(xyz, label=label, blade=blade), form)[0]
+
+
+def find_organs(
+    cloud: Cloud, form: GrowthForm | None = None, soil: float | None = None, keep_ranks: bool = False
+) -> tuple[ShootOrgans, Analysis, np.ndarray]:
+    """The organs of the largest plant in a cloud, their analysis, and the index of each leaf in `Analysis.leaves`.
+
+    Leaves that `cloud.instance` gives are kept. They are ranked along the stem, or by its numbers with `keep_ranks`.
+    """
+    label = np.asarray(cloud.label)
     if np.count_nonzero(label == STEMWORK) < MIN_POINTS:
         raise InputError(f"fewer than {MIN_POINTS} points are labelled as stemwork (class {STEMWORK})")
-    tissue = build_tissue(xyz, label)
-    jobs: list[Callable[[], Any]] = [
-        lambda: find_stem(tissue.stemwork, tissue.cell),
-        lambda: (tissue.blade, tissue.gaps),
-    ]
-    stem = parallel_map(lambda job: job(), jobs)[0]
-    if stem is None:
-        raise InputError("the stemwork holds nothing shaped like a stem")
-    stem = settle_apex(tissue, stem)
-    clearance = stem_clearance(tissue, stem)
-    branches = find_branches(tissue, stem, clearance)
-    canopy = grow_canopy(tissue, stem, branches, clearance)
-    leaves, rank = _rank_leaves(canopy, stem, branches)
+    found, others = Analysis(cloud, form, soil), 0
+    while others < _MOST_PLANTS and (is_other := other_plants(found)) is not None:
+        kept = np.where(is_other, UNLABELLED, np.asarray(found.cloud.label))
+        found, others = Analysis(replace(cloud, label=kept), form, soil), others + 1
+    order = found.ranking.order
+    if found.given is not None and keep_ranks:
+        order = np.argsort([leaf.given for leaf in found.leaves])
+    branches = [found.leaves[index] for index in order]
+    ranks = [one.given if keep_ranks and one.given else rank for rank, one in enumerate(branches, 1)]
+    part_rank = _part_ranks(found, branches, ranks)
+    cell_rank, tissue = found.cell_ranks(part_rank), found.tissue
+    blade = _blades(found, label)
+    if cloud.instance is None:
+        instance = _whole_blades(np.append(cell_rank, 0)[tissue.cell_of], blade, tissue.cell_of >= 0)
+        instance[label == UNLABELLED] = UNLABELLED
+    else:
+        instance = cloud.instance if keep_ranks else _renumbered(cloud.instance, [one.given for one in branches])
 
-    owner = np.append(canopy.owner, -1)[tissue.vertex]
-    instance = np.where(label == UNLABELLED, UNLABELLED, rank[np.maximum(owner, 0)]).astype(np.int32)
-    skeleton = replace(canopy.skeleton, leaves=rank[canopy.skeleton.leaves])
-    return ShootOrgans(stem, leaves, skeleton, instance, owner >= 0, len(np.unique(tissue.blade)) - 1)
-
-
-def _rank_leaves(canopy: Canopy, stem: Centreline, branches: list[Branch]) -> tuple[tuple[Leaf, ...], np.ndarray]:
-    """The branches that are leaves, and the rank (0 if none) for each branch's number."""
-    midribs = [canopy.midrib(number, branch) for number, branch in enumerate(branches, 1)]
-    lengths = np.array([arc_lengths(midrib)[-1] for midrib in midribs])
-    foliage = np.bincount(canopy.owner[canopy.tissue.stem_count :] + 1, minlength=len(branches) + 2)[2:]
-    leaves: list[Leaf] = []
-    rank = np.zeros(len(branches) + 1, int)
-    for i in _leaves_among(branches, lengths, foliage, stem):
-        rank[i + 1] = len(leaves) + 1
-        leaves.append(_describe(len(leaves) + 1, branches[i], midribs[i], canopy.owner == i + 1, canopy.tissue, stem))
-    return tuple(leaves), rank
+    world_from_own = invert(tissue.own_from_world)
+    stem = replace(found.stem, points=transform_points(world_from_own, found.stem.points))
+    leaves = tuple(
+        _leaf(rank, one.course, found, cell_rank == rank, world_from_own)
+        for rank, one in zip(ranks, branches, strict=True)
+    )
+    skeleton = build_skeleton(found.branching, branches, np.maximum(part_rank, 0))
+    skeleton = replace(skeleton, points=transform_points(world_from_own, skeleton.points))
+    return ShootOrgans(stem, leaves, skeleton, instance, blade, tissue.cell_of >= 0, found.form, others), found, order
 
 
-def _leaves_among(branches: list[Branch], lengths: np.ndarray, foliage: np.ndarray, stem: Centreline) -> list[int]:
-    """Leave out shoots, trusses, stubs and the growing tip: they are far smaller than the leaves below and above."""
-    kept = [i for i, branch in enumerate(branches) if not branch.shoot]
-    for i in sorted(kept, key=lambda i: lengths[i]):
-        along, radius = branches[i].along, float(stem.radius_at(branches[i].along))
-        below = [j for j in kept if branches[j].along < along - 2 * radius][-2:]
-        above = [j for j in kept if branches[j].along > along + 2 * radius][:2]
-        others = [j for j in kept if j != i]
-        if not others:
-            break
-        upright = angle_between(branches[i].direction, stem_direction(stem, along)) < 25
-        is_tip = stem.length - along < 3 * radius + 2 and (upright or branches[i].sessile)
-        beside, leafy = (
-            min(size[below].max(), size[above].max()) if below and above else 0 for size in (lengths, foliage)
-        )
-        top = lengths[below[-1]] if below and not above else 0
-        bare = foliage[i] < 0.02 * np.median(foliage[others]) and lengths[i] < 0.3 * np.median(lengths[others])
-        if bare or lengths[i] < max(
-            (0.75 if foliage[i] < 0.2 * leafy else 0.42) * beside, (0.5 if is_tip else 0.2) * top, 4 * radius
-        ):
-            kept.remove(i)
-    return kept
+def _part_ranks(found: Analysis, leaves: list[Branch], ranks: list[int]) -> np.ndarray:
+    """(P,) 0 for the stem and what has no rank, and -1 for scraps."""
+    branching = found.branching
+    rank = np.where(branching.tree.of_rings(branching.inside) | branching.shared | (branching.branch >= 0), 0, -1)
+    if found.given is None:
+        for one, fate in zip(found.branches, decide(found.fates), strict=True):
+            rank[one.members] = -1 if fate == PIECE and not leaves else 0
+    for one, number in zip(leaves, ranks, strict=True):
+        rank[one.members] = number
+    return rank
 
 
-def _describe(rank: int, branch: Branch, midrib: np.ndarray, own: np.ndarray, tissue: Tissue, stem: Centreline) -> Leaf:
-    node, direction = branch.path[0], branch.direction
-    stalks = tissue.stemwork[own[: tissue.stem_count]]
-    centre, _, axes = principal_axes(stalks if len(stalks) >= 10 else np.vstack([node, tissue.points[own]]))
-    axis = axes[0] if axes[0] @ (centre - node) >= 0 else -axes[0]
-    sine = np.linalg.norm(np.cross(direction, stem_direction(stem, branch.along)))
-    base = node + direction * stem.radius_at(branch.along) / max(sine, 0.3)
-    flags = ("bridged",) * (branch.gap > 0) + ("no_petiole",) * branch.sessile
-    return Leaf(rank, branch.along, node, base, direction, axis, midrib, flags)
+def _blades(found: Analysis, label: np.ndarray) -> np.ndarray:
+    """(N,) the given numbers where there are any, and elsewhere those that were found."""
+    tissue, given = found.tissue, found.cloud.blade
+    ours = np.concatenate([np.zeros(tissue.stem_count, int), found.blade_numbers, [0]])[tissue.cell_of]
+    return ((ours if given is None else np.where(given < 0, ours, given)) * (label == FOLIAGE)).astype(np.int32)
+
+
+def _whole_blades(rank: np.ndarray, blade: np.ndarray, attached: np.ndarray) -> np.ndarray:
+    """(N,) the points' `rank`, with each `blade` given whole to the leaf that has most of it."""
+    own = np.flatnonzero((blade > 0) & attached)
+    number, ranks = np.unique(blade[own], return_inverse=True)[1], rank.max(initial=0) + 1
+    votes = np.bincount(number * ranks + rank[own], minlength=(number.max(initial=0) + 1) * ranks)
+    rank[own] = votes.reshape(-1, ranks).argmax(axis=1)[number]
+    return rank.astype(np.int32)
+
+
+def _renumbered(instance: np.ndarray, numbers: list[int]) -> np.ndarray:
+    """(N,) with each of `numbers` replaced by its place in that list, from 1."""
+    old, index = np.unique(instance, return_inverse=True)
+    ranks = {number: rank for rank, number in enumerate(numbers, 1)}
+    return np.array([ranks.get(number, min(number, 0)) for number in old.tolist()], np.int32)[index]
+
+
+def _leaf(rank: int, course: Course, found: Analysis, cells: np.ndarray, world_from_own: np.ndarray) -> Leaf:
+    """`cells` (M,) marks the leaf's own."""
+    tissue, stem = found.tissue, found.stem
+    midrib, turn = transform_points(world_from_own, course.line), world_from_own[:3, :3]
+    stalks = tissue.stemwork[cells[: tissue.stem_count]]
+    centre, _, axes = principal_axes(stalks if len(stalks) >= 10 else np.vstack([course.line, tissue.points[cells]]))
+    axis = axes[0] if axes[0] @ (centre - course.line[0]) >= 0 else -axes[0]
+    sine = np.linalg.norm(np.cross(course.direction, stem_direction(stem, course.along)))
+    direction = unit(turn @ course.direction)
+    base = midrib[0] + direction * stem.radius_at(course.along) / max(sine, 0.3)
+    is_bridged = found.habit.has_petioles and course.gap > max(2 * found.branching.radius, 0.05 * course.length)
+    return Leaf(rank, course.along, midrib[0], base, direction, turn @ axis, midrib, ("bridged",) if is_bridged else ())

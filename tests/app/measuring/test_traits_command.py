@@ -62,13 +62,12 @@ def test_a_panicle_and_an_empty_pot_can_be_drawn(cli, tmp_path, cloud, kind):
 @pytest.mark.parametrize(
     ("change", "options", "cause"),
     [
-        (lambda cloud: replace(cloud, label=None), (), "no labels"),
         (lambda cloud: replace(cloud, xyz=cloud.xyz / 1000), (), "--units"),
         (lambda cloud: cloud, ("--kind", "rice"), "not a rice class"),
         (lambda cloud: replace(cloud, label=cloud.label - 2), (), "--kind"),
         (lambda cloud: cloud, ("--soil", "900"), "--soil"),
         (lambda cloud: cloud, ("--picture", "p.gif"), ".png"),
-        (lambda cloud: cloud, ("--skeleton", "c.ply"), "already reads"),
+        (lambda cloud: cloud, ("--skeleton", "c.ply"), "would replace it"),
         (lambda cloud: cloud, ("--compare", "absent.csv"), "absent.csv"),
     ],
 )

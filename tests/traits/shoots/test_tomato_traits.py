@@ -9,14 +9,15 @@ from phytoscan.app.measuring.measure import measure_cloud
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about
-from phytoscan.core.spatial.sampling import lattice_pitch
 from phytoscan.traits.shoots.organs import find_architecture
 from tests.traits import built_plants as built
 from tests.traits.real_plants import real_seedlings
 
 
 def table(cloud, **options):
-    return {(row.trait, row.rank): row for row in measure_cloud(cloud, "tomato", **options).rows}
+    return {
+        (row.trait, row.rank): row for row in measure_cloud(replace(cloud, instance=None), "tomato", **options).rows
+    }
 
 
 def values(rows, trait):
@@ -150,17 +151,6 @@ def test_a_blade_scanned_on_both_sides_counts_once(plant):
         )
     )
     assert values(rows, "leaf_area") == pytest.approx([built.BLADE_AREA] * 5, rel=0.07)
-
-
-def test_voxels_are_told_from_rounded_coordinates_and_measured_with_no_meta():
-    cloud = built.tomato(pitch=0.45).cloud
-    assert lattice_pitch(cloud.xyz) is None and lattice_pitch(cloud.xyz[::10].round(1)) is None
-    voxels, first = np.unique(np.floor(cloud.xyz), axis=0, return_index=True)
-    assert lattice_pitch(voxels + 0.5) == pytest.approx(1)
-    rows = table(Cloud(voxels + 0.5, label=cloud.label[first]))
-    assert values(rows, "stem_diameter") == pytest.approx([8], rel=0.05)
-    # Every voxel that a blade touches is kept, which widens these small blades by a voxel.
-    assert values(rows, "total_leaf_area") == pytest.approx([5 * np.pi * 25.5 * 13.5], rel=0.12)
 
 
 def test_clipping_flags_sizes_but_not_nodes_and_other_flags_go_everywhere(plant):

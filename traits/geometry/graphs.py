@@ -1,3 +1,0 @@
-"""Moved to core.spatial."""
-
-from phytoscan.core.spatial.graphs import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to core.spatial."""
-
-from phytoscan.core.spatial.paths import *  # noqa: F403

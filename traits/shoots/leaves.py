@@ -1,0 +1,111 @@
+"""Which branches of the main stem are ranked organs, which are pieces of one, and which have no rank."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phytoscan.core.spatial.sampling import search_tree
+from phytoscan.traits.geometry.curves import points_at
+from phytoscan.traits.judges import Clues, judge_named
+from phytoscan.traits.shoots.branches import Branching
+from phytoscan.traits.shoots.courses import Course, trace_course
+from phytoscan.traits.shoots.habits import Habit
+
+# What a branch may be. A piece is a leaflet whose stalk is hidden, a scrap of a blade, or a ranked shoot beside its
+# leaf. What has no rank is a side shoot, a tiller's leaf, a truss or the growing tip.
+LEAF, PIECE, UNRANKED = range(3)
+_STUB = 4.0  # Stem radii. A stalk that is shorter, and bears no blade, is only a bump on the stem.
+MAX_BRANCHES = 1000
+
+
+class Branch(NamedTuple):
+    """The parts numbered in `members`, which start at part `first`. `given` is the number that someone gave it."""
+
+    first: int
+    members: np.ndarray
+    course: Course
+    given: int = 0
+
+
+class Ranking(NamedTuple):
+    """The `order` (L,) of the leaves from the lowest, and for each pair the chance (L, L) that the two are swapped."""
+
+    order: np.ndarray
+    swaps: np.ndarray
+
+
+def trace_branches(branching: Branching, habit: Habit) -> list[Branch]:
+    """Everything on the main stem that may be a ranked organ, lowest first."""
+    tree, branch = branching.tree, branching.branch
+    firsts = np.unique(branch[branch >= 0])
+    firsts = firsts[(tree.area[firsts] > 0) | (tree.reach[firsts] > _STUB * branching.radius)]
+    firsts = firsts[np.argsort(-tree.reach[firsts], kind="stable")[:MAX_BRANCHES]]
+    members = [np.flatnonzero(branch == first) for first in firsts]
+    found = [
+        Branch(first, own, trace_course(branching, own, first, habit))
+        for first, own in zip(firsts, members, strict=True)
+    ]
+    return sorted(found, key=lambda one: one.course.place)
+
+
+def decide(chances: np.ndarray) -> np.ndarray:
+    """Each branch's fate, from its `chances` (B, 3) of each."""
+    return np.where(chances[:, LEAF] > 0.5, LEAF, np.where(chances[:, PIECE] > chances[:, UNRANKED], PIECE, UNRANKED))
+
+
+def gather_leaves(branching: Branching, branches: list[Branch], chances: np.ndarray, habit: Habit) -> list[Branch]:
+    """The branches that are leaves, each with its pieces and any shared stalk that is then its own."""
+    tree, fates = branching.tree, decide(chances)
+    leaves = [one for one, fate in zip(branches, fates, strict=True) if fate == LEAF]
+    if not leaves:
+        return []
+    owner = np.full(len(tree.parent), -1)
+    for one, fate in zip(branches, fates, strict=True):
+        owner[one.members] = -1 if fate == PIECE else 0
+    for number, leaf in enumerate(leaves, 1):
+        owner[leaf.members] = number
+    lines = np.vstack([points_at(leaf.course.line, np.linspace(0.1, 1, 24) * leaf.course.length) for leaf in leaves])
+    search = search_tree(lines)
+    for piece in (one for one, fate in zip(branches, fates, strict=True) if fate == PIECE):
+        line, holder = piece.course.line, tree.parent[piece.first]
+        # A scrap that another blade holds goes with it. Any other goes to the leaf whose course it keeps closest to.
+        distance, nearest = search.query(points_at(line[1:], np.linspace(0, 0.5, 8) * piece.course.length))
+        owner[piece.members] = np.bincount(nearest // 24, 1 / (distance + branching.radius)).argmax() + 1
+        if holder >= tree.ring_count and owner[holder] >= 0:
+            owner[piece.members] = owner[holder]
+    bearing = np.where(tree.is_ring, -1, owner)
+    highest, lowest = tree.largest(bearing), -tree.largest(np.where(bearing < 0, -np.inf, -bearing))
+    owner = np.where(branching.shared & (highest == lowest), highest, owner)
+    whole = []
+    for number, leaf in enumerate(leaves, 1):
+        members = np.flatnonzero(owner == number)
+        is_same = len(members) == len(leaf.members)
+        whole.append(
+            leaf if is_same else Branch(leaf.first, members, trace_course(branching, members, leaf.first, habit))
+        )
+    return whole
+
+
+def given_leaves(branching: Branching, numbers: np.ndarray, habit: Habit) -> list[Branch]:
+    """The leaves that `numbers` (P,) gives. Each starts where its largest branch does."""
+    tree, leaves = branching.tree, []
+    for number in np.unique(numbers[numbers > 0])[:MAX_BRANCHES].tolist():
+        members = np.flatnonzero((numbers == number) & (np.isfinite(tree.cost)) & ~tree.of_rings(branching.inside))
+        on_branch = members[branching.branch[members] >= 0]
+        if len(on_branch):
+            first = int(np.bincount(branching.branch[on_branch], tree.bulk[on_branch]).argmax())
+        else:
+            members = np.flatnonzero(numbers == number)
+            first = int(members[tree.cost[members].argmin()])
+        leaves.append(Branch(first, members, trace_course(branching, members, first, habit), number))
+    return leaves
+
+
+def rank_leaves(leaves: list[Branch], clues: Clues, radius: float) -> Ranking:
+    """Order by place on the stem. Where nodes crowd, as in a whorl, a judge moves younger-looking leaves up."""
+    if not leaves:
+        return Ranking(np.zeros(0, int), np.zeros((0, 0)))
+    shift, log_spread = judge_named("order")(clues).T
+    place, variance = np.array([leaf.course.place for leaf in leaves]) / radius + shift, np.exp(2 * log_spread)
+    apart = np.abs(place[None] - place[:, None]) / np.sqrt(variance[None] + variance[:, None])
+    return Ranking(np.argsort(place, kind="stable"), 1 / (1 + np.exp(np.minimum(apart, 30))))

@@ -1,0 +1,108 @@
+"""The main stem: where it starts, which way it takes at each fork, where it ends, and its centreline."""
+
+import numpy as np
+
+from phytoscan.core.geometry import unit
+from phytoscan.core.spatial.graphs import components, join
+from phytoscan.core.spatial.paths import shortest_paths
+from phytoscan.core.spatial.sampling import search_tree
+from phytoscan.traits.geometry.curves import Centreline, arc_lengths, points_at, smooth
+from phytoscan.traits.geometry.cylinders import Cylinder, fit_cylinder, half_window
+from phytoscan.traits.shoots.parts import Parts
+from phytoscan.traits.shoots.tree import Tree
+
+# A base may lie this many mm higher for each mm that it is nearer the plant's middle, and for each mm of leap spared.
+_BASE_ASIDE, _BASE_LEAP = 0.5, 0.25
+_AS_THICK = 0.75  # Of the girth of the upper half of the stem.
+_REFUSED = 50.0  # Log-odds that no judge gives, but a user's word does.
+_SUREST = 3.0  # Log-odds. A few rings that are judged wrongly, as beside a stick, must not end the stem.
+
+
+def find_base(parts: Parts, belief: np.ndarray) -> int:
+    """The ring at the stem's foot. The lowest ring will not do: it is often of a hanging leaf, or a slip on the pot.
+
+    `belief` (K,) is the log-odds, from a model or a user, that a ring is of the main stem, and 0 where none is known.
+    """
+    rings = parts.rings
+    piece = components(len(rings.centres), rings.touching)
+    weight = rings.counts / (1 + np.exp(-belief))
+    body = piece == np.bincount(piece, weight).argmax()
+    leapt = shortest_paths(join(rings.touching.weighted(0), parts.leaps), np.where(body, 0, np.inf)).cost
+    middle = np.average(rings.centres[:, :2], axis=0, weights=weight**2)
+    aside = np.linalg.norm(rings.centres[:, :2] - middle, axis=1)
+    doubt = np.maximum(-belief, 0) * parts.tissue.size / 30
+    return int(np.argmin(rings.centres[:, 2] + _BASE_ASIDE * aside + _BASE_LEAP * leapt + doubt))
+
+
+def climb(tree: Tree, odds: np.ndarray) -> np.ndarray:
+    """The rings of the main stem: the way from the base with the highest sum of log-`odds` (K,)."""
+    score = tree.from_root(tree.of_rings(np.clip(odds, -_SUREST, _SUREST)))
+    way = tree.way_to(int(np.where(np.isfinite(tree.cost) & tree.is_ring, score, -np.inf).argmax()))
+    return np.append(way, _bare_end(tree, way, odds))
+
+
+def _bare_end(tree: Tree, way: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    """The rings of a tube that goes on as thick as the stem and ends in no blade. However it bends, it is no leaf."""
+    girth = tree.of_rings(tree.parts.rings.counts)
+    heir = tree.heirs(tree.total(girth) * tree.is_ring * np.maximum(girth, girth[tree.heirs(girth)]) ** 2)
+    tube = [way[-1]]
+    while heir[tube[-1]] != tube[-1]:
+        tube.append(heir[tube[-1]])
+    rings = np.array(tube[1:], int)
+    is_stem = len(rings) >= 3 and not tree.area[rings[-3]] and odds[rings].min() > -_REFUSED
+    is_stem = is_stem and _AS_THICK < np.quantile(girth[rings], 0.35) / np.median(girth[way[len(way) // 2 :]]) < 1.5
+    return rings if is_stem else rings[:0]
+
+
+def fit_stem(parts: Parts, way: np.ndarray, floor: float | None) -> Centreline:
+    """The centreline through the rings of `way`: by cylinders where the wall shows, and by the rings elsewhere.
+
+    A hull hides the stem's foot in a mound, so the line is carried on down to the z of the `floor`, if there is one.
+    """
+    rings, cell = parts.rings, parts.tissue.cell
+    usual = _running(rings.counts[way], 6, 0.4)
+    share = rings.counts[way] / usual
+    radii = _running(rings.radii[way], 6, 0.35)
+    half = half_window(float(np.median(radii)), cell)
+    # A ring at a fork takes in part of the branch, which draws its middle aside.
+    line = smooth(rings.centres[way], half, np.minimum(share, 1 / share) ** 4)
+    if len(way) < 2:
+        line = line + np.outer([-cell, cell], [0, 0, 1])
+        return Centreline(line, np.repeat(np.maximum(radii, cell / 2), 2), np.zeros(2, bool))
+    arc = arc_lengths(line)
+    places = np.linspace(0, arc[-1], max(2, round(2 * arc[-1] / half) + 1))
+    centres, radii = points_at(line, places), np.interp(places, arc, radii)
+    headings = unit(points_at(line, places + half) - points_at(line, places - half))
+    wall = parts.tissue.stemwork
+    wall = wall[search_tree(centres).query(wall, distance_upper_bound=2 * radii.max() + half)[0] < np.inf]
+    weights = np.full(len(places), 0.01)
+    for i, guess in enumerate(map(Cylinder, centres.copy(), headings, radii)):
+        fit = fit_cylinder(wall, guess, cell)
+        if fit.support > 0.3 and np.linalg.norm(fit.centre - guess.centre) < guess.radius + cell:
+            centres[i], radii[i], weights[i] = fit.centre, fit.radius, (fit.support * fit.purity) ** 2
+    centres = smooth(centres, half, weights)
+    # Where leaves crowd, no wall shows and rings take in their feet, so the radius comes from clean stretches.
+    is_clean = weights > max(0.35 * np.quantile(weights, 0.9), 0.02)
+    if is_clean.sum() >= 2:
+        radii = np.interp(places, places[is_clean], _running(radii[is_clean], 2, 0.5))
+    radii = _running(radii, 2, 0.5)
+
+    ends = []
+    for end, ring, heading in ((centres[0], way[:2], -headings[0]), (centres[-1], way[-2:], headings[-1])):
+        offsets = parts.tissue.stemwork[np.isin(rings.ring, ring)] - end
+        forward = offsets @ heading
+        on_axis = np.linalg.norm(np.cross(offsets, heading), axis=1) < 1.2 * radii[-1 if ends else 0] + cell
+        ends.append(end + heading * max(forward[on_axis].max(initial=0), cell / 4))
+    if floor is not None and ends[0][2] > floor:
+        down = unit(ends[0] - points_at(centres, 3 * half) - [0, 0, 2 * half])
+        centres, radii = np.vstack([ends[0], centres]), np.append(radii[0], radii)
+        ends[0] = ends[0] + down * (ends[0][2] - floor) / max(-down[2], 0.7)
+    stem = Centreline(np.vstack([ends[0], centres, ends[1]]), np.pad(radii, 1, "edge"), np.zeros(len(radii) + 2, bool))
+    stem = stem.between(0, stem.length, half / 4)
+    hidden = search_tree(wall).query(stem.points)[0] > 1.3 * stem.radii + 2.5 * cell
+    return Centreline(stem.points, stem.radii, hidden)
+
+
+def _running(values: np.ndarray, half: int, quantile: float) -> np.ndarray:
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, half, "symmetric"), 2 * half + 1)
+    return np.quantile(windows, quantile, axis=1)
