@@ -9,7 +9,7 @@ import numpy as np
 
 from phytoscan.calibration.lenses import fit_lenses
 from phytoscan.calibration.solving.observations import MAX_POSES, gather
-from phytoscan.calibration.targets.boards import MATS, Board, parse_board
+from phytoscan.calibration.targets.boards import MAT_BORDER, MATS, Board, parse_board
 from phytoscan.calibration.targets.detection import Detection, detect_board, explain_miss
 from phytoscan.calibration.verdict import (
     FOCAL_SHARE_PER_PX,
@@ -85,11 +85,15 @@ def _which_mat(pictures: Pictures) -> Board:
     mats = [parse_board(spec) for spec in dict.fromkeys(MATS.values())]
     trial = list(pictures.values())[:: -(-len(pictures) // TRIAL_PICTURES)]
 
-    def count_corners(load: Callable[[], np.ndarray]) -> list[int]:
-        image = load()
-        return [len(detect_board(image, mat).ids) for mat in mats]
-
-    return mats[int(np.argmax(np.sum(parallel_map(count_corners, trial), axis=0)))]
+    images = parallel_map(lambda load: load(), trial)
+    counts = parallel_map(lambda mat: sum(len(detect_board(image, mat).ids) for image in images), mats)
+    mat = mats[int(np.argmax(counts))]
+    # A whole board with as many columns has the same markers along its edges, and may have any size of square.
+    inner = [mat.points[detect_board(image, replace(mat, hollow=False)).ids, :2] for image in images]
+    from_edge = np.minimum(np.vstack(inner), mat.size - np.vstack(inner)).min(axis=1)
+    if np.count_nonzero(from_edge > (MAT_BORDER + 0.5) * mat.square) >= MIN_CORNERS:
+        raise InputError("the pictures show a whole ChArUco board. Give its size, as in --mat charuco:10x8:18")
+    return mat
 
 
 def _fixes_pose(view: Detection, board: Board) -> bool:

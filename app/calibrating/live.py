@@ -276,7 +276,7 @@ def _find_lenses(session: Session) -> Result:
 
 def _follow_turn(session: Session, mounting: str, step: float) -> dict[float, dict[str, Detection]]:
     """Each camera's detections by the table's degrees, all the way round."""
-    stops = {}
+    stops: dict[float, dict[str, Detection]] = {}
     for angle in np.arange(0, 360 - step / 2, step).tolist():
         reached = session.rig.turn_to(angle)
         pictures = _photograph_for_table(session, mounting, f"{reached:08.4f}")

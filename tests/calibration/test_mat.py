@@ -26,6 +26,14 @@ def test_a_walk_round_a_mat_gives_poses_in_millimetres_with_z_up(paper):
         assert np.linalg.norm(camera.project(leaf) - true.project(leaf)) < 4
 
 
+def test_a_calibration_board_is_never_taken_for_a_mat_with_other_squares():
+    truth, pictures = walk_round_mat("charuco:10x8:32", 5, np.random.default_rng(0), scale=0.6, elevation=45)
+    with pytest.raises(InputError, match="whole ChArUco board"):
+        pose_from_mat(loaders(pictures))
+    found = pose_from_mat(loaders(pictures), "charuco:10x8:32")
+    assert np.linalg.norm(found.cameras[0].centre - truth[0].centre) < 7
+
+
 def test_a_mat_is_blank_in_the_middle():
     picture = board_picture(parse_board(MATS["a3"]), 20)
     assert picture[40:-40, 40:-40].min() == 255 and picture[20:40].mean() < 150

@@ -136,7 +136,7 @@ def decode_phase(
     doubt = None
     for rung, multiples in enumerate(ladder):
         used = np.flatnonzero(multiples)
-        phase = maps[used[0]][0] if len(used) == 1 else sum(float(multiples[i]) * maps[i][0] for i in used)
+        phase = maps[used[0]][0] if len(used) == 1 else np.asarray(sum(float(multiples[i]) * maps[i][0] for i in used))
         reach = 0.4 if rung else 0.5 if gray is None else min(0.5, 0.25 + gray.layout(extent)[1] / periods[0] / 2)
         # A sinusoid drawn at the mirrors' true places is brought back to their indices, where a Gray code counts.
         shift = -sequence.row_shift / 2 if blocks[used[-1]].diamond and axis == "columns" else 0.0

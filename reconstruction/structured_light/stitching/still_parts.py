@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from phytoscan.core.spatial import sampling
 from phytoscan.core.spatial.graphs import components, neighbour_edges
 from phytoscan.core.spatial.grid import thin
 from phytoscan.core.spatial.sampling import principal_axes, search_tree
@@ -22,6 +23,7 @@ _CELL_SPACINGS = 3.0  # Scans are compared as the means of cells this wide, whic
 _MOST_CELLS = 40_000  # Larger scans get wider cells.
 _NEIGHBOURS = 12  # Cells that a normal is fitted to.
 _REACH_CELLS = 2.5  # Within this, two cells are neighbours.
+_SPARSE_CELLS = 3.5  # Where a cell's last neighbour is further than this, cells are too few to join up.
 _LEAST_TURN_DEGREES = 5.0  # Between two scans, for them to tell what is still.
 _SAME_FACING = np.cos(np.radians(20))  # Between the normals of one surface in two scans.
 _LEVEL = 0.8  # The upward part of a floor's normal. It allows for a scanner that looks down by 35 degrees.
@@ -35,12 +37,16 @@ _CONTINUATION = 0.1  # The slope by which a hidden part of a wall may leave the 
 
 @dataclass(frozen=True, eq=False)
 class _Scan:
-    """A scan's cells: `points`, unoriented `normals` and `neighbours`, and the `cell` of each of its points."""
+    """A scan's cells: `points`, unoriented `normals` and `neighbours`, and the `cell` of each of its points.
+
+    `sparse` marks the cells of far things, whose points lie much further apart than the rest.
+    """
 
     points: np.ndarray
     normals: np.ndarray
     neighbours: np.ndarray
     cell: np.ndarray
+    sparse: np.ndarray
     tree: "cKDTree"
     roughness: float
 
@@ -48,9 +54,10 @@ class _Scan:
     def of(cls, xyz: np.ndarray, size: float) -> "_Scan":
         cells = thin(xyz, size)
         tree = search_tree(cells.points)
-        neighbours = tree.query(cells.points, np.arange(min(_NEIGHBOURS, len(cells.points))) + 1)[1]
+        distances, neighbours = tree.query(cells.points, np.arange(min(_NEIGHBOURS, len(cells.points))) + 1)
+        sparse = distances[:, -1] > _SPARSE_CELLS * size
         _, spreads, axes = principal_axes(cells.points[neighbours])
-        return cls(cells.points, axes[:, 2], neighbours, cells.cell, tree, float(np.median(spreads[:, 2])))
+        return cls(cells.points, axes[:, 2], neighbours, cells.cell, sparse, tree, float(np.median(spreads[:, 2])))
 
 
 def find_still_parts(scans: Sequence[np.ndarray], angles: Sequence[float], spacing: float) -> list[np.ndarray]:
@@ -68,7 +75,15 @@ def find_still_parts(scans: Sequence[np.ndarray], angles: Sequence[float], spaci
         still &= still[scan.neighbours].mean(axis=1) >= _SOLID_SHARE
         return _backdrop(scan, still, size, tolerance, np.radians(turns[others[0]]))[scan.cell]
 
-    return parallel_map(find, range(len(scans)))
+    found = parallel_map(find, range(len(scans)))
+    far = [scan.sparse[scan.cell] & ~cut for scan, cut in zip(thinned, found, strict=True)]
+    if all(3 * _LEAST_CELLS < own.sum() < len(own) / 2 for own in far):
+        # A second look at the far things alone, in cells that hold two or three of their points.
+        rest = [xyz[own] for xyz, own in zip(scans, far, strict=True)]
+        wider = float(np.median([sampling.spacing(xyz) for xyz in rest])) / 2
+        for cut, own, more in zip(found, far, find_still_parts(rest, angles, wider), strict=True):
+            cut[own] = more
+    return found
 
 
 def _twinned(scan: _Scan, other: _Scan, size: float, tolerance: float) -> np.ndarray:

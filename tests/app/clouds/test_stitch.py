@@ -8,7 +8,8 @@ import pytest
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.geometry import rigid, rotation_about, transform_points
-from phytoscan.simulation.mesh import merge, sheets
+from phytoscan.reconstruction.structured_light.stitching.still_parts import find_still_parts
+from phytoscan.simulation.mesh import merge, sample_surface, sheets
 from phytoscan.simulation.structured_light import Stage
 from phytoscan.simulation.turntable_rig import cylinder, plane, sphere, turntable_calibration
 
@@ -48,6 +49,14 @@ def test_the_room_is_cut_out_and_the_scans_agree(cli, tmp_path, pot, still):
     xyz = read_cloud(tmp_path / "all.ply").xyz + eye
     assert summary["flags"] == [] and np.hypot(xyz[:, 0], xyz[:, 1]).max() < 62
     assert xyz[:, 2].min() == pytest.approx(0 if pot else 67, abs=6)
+
+
+def test_a_wall_with_few_points_is_found_too():
+    rng, balls = np.random.default_rng(0), sample_surface(merge(BALLS), 1.2, np.random.default_rng(0))
+    views = [balls.transformed(turned(angle)) for angle in ANGLES]
+    walls = [np.insert(rng.uniform(-250, 250, (600, 2)), 1, 300, axis=1) for _ in views]
+    scans = [np.vstack([wall, view.xyz[view.normals[:, 1] < -0.2]]) for view, wall in zip(views, walls, strict=True)]
+    assert [np.flatnonzero(still).tolist() for still in find_still_parts(scans, ANGLES, 1.2)] == [list(range(600))] * 3
 
 
 def test_inputs_and_a_calibration_beside_the_output_are_never_replaced(cli, tmp_path):
