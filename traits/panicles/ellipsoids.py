@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.jit import kernel
+from phytoscan.core.numba_internals import inlined
 
 SKIN = 0.15  # mm. A point this near an ellipsoid, and facing the same way, lies on it.
 _FACING = np.cos(np.radians(28))
@@ -55,7 +56,7 @@ def grow_ellipsoid(
     return grown
 
 
-@kernel(inline="always")
+@inlined
 def _locate(
     points: np.ndarray, i: int, centre: np.ndarray, axes: np.ndarray, radii: np.ndarray, local: np.ndarray
 ) -> float:
@@ -73,7 +74,7 @@ def _locate(
     return (level - 1) * level / slope
 
 
-@kernel(inline="always")
+@inlined
 def _facing(normals: np.ndarray, i: int, axes: np.ndarray, local: np.ndarray) -> float:
     cosine = 0.0
     for a in range(3):
@@ -148,7 +149,7 @@ def _refine(
                 )
 
 
-@kernel(inline="always")
+@inlined
 def _eliminate(system: np.ndarray) -> None:
     """Solve a positive definite system in place. Its last column is the right-hand side, and then the answer."""
     size = len(system)

@@ -64,7 +64,7 @@ def fit_blade(points: np.ndarray, voxel: float | None = None) -> Blade | None:
     if len(points) < FEWEST_POINTS:
         return None
     origin = np.ones(len(points)) @ points / len(points)
-    sheet = fit_sheet(points - origin, voxel)
+    sheet = fit_sheet(np.subtract(points, origin, order="C"), voxel)
     if sheet is None:
         return None
     corners, faces = triangulate(sheet.depth)

@@ -29,7 +29,7 @@ class Chart(NamedTuple):
         return (flat - self.corner) / self.step
 
     def in_mm(self, places: np.ndarray) -> np.ndarray:
-        return places * self.step + self.corner
+        return np.ascontiguousarray(places) * self.step + self.corner
 
 
 @kernel

@@ -16,10 +16,12 @@ _POINTS_A_PIECE, _MOST_PIECES = 20, 36  # The spline follows folds and ruffles, 
 _ROUNDS = 3
 _FIRST_BENDING, _BENDING = 0.02, 0.002  # The first map is rough, so the first sheet is stiffer.
 _STRAY = 6.0  # Mean heights above the sheet beyond which a point is no part of it.
+_NEVER_STRAY = 0.15  # Widths of the blade. A tip may droop this far from a stiff sheet.
 _STEPS = 22  # Steps of the chart along the side of a square of the blade's area: about 1,000 triangles.
 _MOST_STEPS = 300
 _DISC = 2.35  # Point spacings. A disc of this radius rolls round scattered points without falling in.
-_SCAN_MARGIN = 0.45  # Point spacings between a scan's outermost points and the true edge.
+_GAP_QUANTILE = 0.8  # Large gaps count, since evenly thinned points have none and lie nearer the edge.
+_SCAN_MARGIN = 0.5  # Point spacings between a scan's outermost points and the true edge.
 _SCRAP = 0.05  # An island smaller than this share of the blade is a stray patch.
 
 # A visual hull. Lengths are in voxels.
@@ -105,7 +107,7 @@ def _fit_shape(points: np.ndarray, voxel: float | None) -> tuple[Spline, np.ndar
         spline = fit_spline(sample, flat, weights, spans, bending, waving)
         flat, heights = spline.drop(sample, flat)
         height = np.abs(heights).mean()
-        limit = _STRAY * height + 0.01 * width
+        limit = _STRAY * height + _NEVER_STRAY * width
         weights = np.maximum(1 - (heights / limit) ** 2, 0) ** 2
         bending, waving = _BENDING, _HULL_WAVING * height**2 / spline.pitch.prod() if voxel else 0
     if len(sample) < len(points):
@@ -122,8 +124,9 @@ def _sides(flat: np.ndarray) -> tuple[float, float]:
 def _spacing(gaps: np.ndarray, disc: float) -> float | None:
     """Steps between the points, from the gaps among them, which a few holes or strays do not change."""
     among = np.sort(gaps[depth_inside(gaps, disc, fill=False) > 0])
-    # Half of a plane lies within this many spacings of a point, if points are scattered at random.
-    return float(among[len(among) // 2] / np.sqrt(np.log(2) / np.pi)) + 1e-6 if len(among) else None
+    # This share of a plane lies within this many spacings of a point, if points are scattered at random.
+    share = _GAP_QUANTILE
+    return float(among[int(share * len(among))] / np.sqrt(-np.log(1 - share) / np.pi)) + 1e-6 if len(among) else None
 
 
 def _layer(sums: np.ndarray, reach: float) -> _Layer:

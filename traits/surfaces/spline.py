@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.jit import kernel
+from phytoscan.core.numba_internals import inlined
 
 
 class Spline(NamedTuple):
@@ -68,7 +69,7 @@ def _box(flat: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return low, high - low
 
 
-@kernel(inline="always")
+@inlined
 def _basis(place: float, controls: int) -> tuple[int, tuple[float, float, float], tuple[float, float, float]]:
     """The first of the three controls that act at `place`, their weights and the slopes of those. Ends run straight."""
     first = min(max(int(place), 0), controls - 3)
@@ -112,7 +113,7 @@ def _normal_equations(
     return matrix, sums
 
 
-@kernel(inline="always")
+@inlined
 def _mix(controls: np.ndarray, row: int, column: int, along: tuple, across: tuple) -> tuple[float, float, float]:
     x = y = z = 0.0
     for i in range(3):
@@ -132,7 +133,7 @@ def _evaluate(controls: np.ndarray, corner: np.ndarray, pitch: np.ndarray, flat:
     return points
 
 
-@kernel(inline="always")
+@inlined
 def _unit_cross(ux: float, uy: float, uz: float, vx: float, vy: float, vz: float) -> tuple[float, float, float]:
     x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
     scale = 1 / np.sqrt(x * x + y * y + z * z + 1e-30)

@@ -71,9 +71,10 @@ def _patches(points: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.
     size = len(points)
     x, y, z = points[:, 0].copy(), points[:, 1].copy(), points[:, 2].copy()
     gap, patch = (x - x.mean()) ** 2 + (y - y.mean()) ** 2 + (z - z.mean()) ** 2, np.zeros(size, np.int64)
-    seed, used = gap.argmax(), 0
+    seed, used, radius = gap.argmax(), 0, 0.0
     gap[:] = np.inf
     while used < most and gap[seed] > 0:
+        radius = np.sqrt(gap[seed])
         sx, sy, sz = x[seed], y[seed], z[seed]
         for i in range(size):
             squared = (x[i] - sx) ** 2 + (y[i] - sy) ** 2 + (z[i] - sz) ** 2
@@ -91,7 +92,7 @@ def _patches(points: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.
         for a in range(3):
             for b in range(3):
                 spreads[k, a, b] += (points[i, a] - centres[k, a]) * (points[i, b] - centres[k, b]) / counts[k]
-    return counts, centres, spreads, np.sqrt(gap[seed])
+    return counts, centres, spreads, radius
 
 
 @kernel
