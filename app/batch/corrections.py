@@ -1,6 +1,6 @@
 """Correcting a result. The corrections stay with it, and its traits, its page and the batch's tables follow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -20,16 +20,18 @@ def correct(
     instance: np.ndarray | None = None,
     blade: np.ndarray | None = None,
     soil: float | Literal["keep"] | None = "keep",
+    not_edited: Sequence[str] = (),
 ) -> Result:
     """Save corrections to the result in `plants/KEY`, measure it again, and rewrite its page and the batch's tables.
 
         correct("results/plants/pot_7-1a2b3c4d", instance=ranks, soil=62.0)
 
     `label`, `instance` and `blade` are (N,) in the order of the result's `cloud.ply`; None leaves one as it is. `soil`
-    is this plant's soil as a z in mm, or None to go back to the run's.
+    is this plant's soil as a z in mm, or None to go back to the run's. To undo an edit, give the arrays as they were
+    and name them in `not_edited`.
     """
     with _runner_of(folder) as (runner, key):
-        return runner.correct(key, label, instance, blade, soil)
+        return runner.correct(key, label, instance, blade, soil, not_edited)
 
 
 def drop_corrections(folder: PathLike) -> Result:

@@ -10,7 +10,6 @@ from phytoscan.app.batch.results import Result, file_digest
 from phytoscan.app.learning.segment import load_model, model_path, segment
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.crops import PANICLE, SHOOT, Anatomy, find_crop
-from phytoscan.core.edits import edited_labels
 from phytoscan.core.errors import InputError, PhytoscanError
 from phytoscan.core.rigs import find_rig
 from phytoscan.core.spatial.sampling import search_tree, spacing
@@ -60,8 +59,6 @@ def _stated_anatomy(cloud: Cloud) -> Anatomy | None:
 
 
 def _own_labels(job: Job, cloud: Cloud, anatomy: Anatomy) -> Labelled:
-    if "instance" not in edited_labels(cloud):
-        cloud = replace(cloud, instance=None)
     return Labelled(cloud, job.kind or widest_kind(anatomy), None)
 
 

@@ -5,20 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from phytoscan.app.batch import staging
-from phytoscan.app.batch.results import (  # noqa: F401
-    CLOUD,
-    RECORD,
-    REPORT,
-    STATUSES,
-    THUMBNAIL,
-    TILES,
-    Result,
-    file_state,
-    plant_folder,
-    read_result,
-    read_rows,
-    write_result,
-)
+from phytoscan.app.batch.results import CLOUD, RECORD, Result, file_state, plant_folder, read_result, write_result
 from phytoscan.core.errors import describe
 
 log = logging.getLogger(__name__)

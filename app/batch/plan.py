@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from phytoscan.app.batch.results import Result, digest, file_digest, file_state, plant_folder
-from phytoscan.app.batch.sources import NO_RIG, Scan, find_captures  # noqa: F401
+from phytoscan.app.batch.sources import NO_RIG, Scan
 from phytoscan.app.clouds.methods import check_choices, settings_for
 from phytoscan.app.experiments.design import Description
 from phytoscan.app.learning.segment import load_model, model_path
@@ -20,7 +20,6 @@ from phytoscan.core.units import millimetres, upright
 from phytoscan.segmentation.datasets.roles import model_roles, standard_labels
 from phytoscan.segmentation.model import Model
 
-USUAL_KIND = {"booth": "tomato", "turntable": "rice"}
 OWN_CALIBRATION = "the capture's own"
 
 
@@ -33,7 +32,8 @@ class Job:
     - `options` are those of `reconstruct` for a capture, and of `read_cloud` for a cloud.
     - `kind` and `model` are None where the user left them to be found. `models` has the checksum of each that may
       be needed.
-    - `labels` are corrected arrays to use in place of the stored ones, by name. `drop_edits` labels the cloud anew.
+    - `labels` are corrected arrays to use in place of the stored ones, by name, and `not_edited` names those of
+      them that are phytoscan's own again. `drop_edits` labels the cloud anew.
     """
 
     output: Path
@@ -43,6 +43,7 @@ class Job:
     model: str | None = None
     models: dict[str, str] = field(default_factory=dict)
     labels: dict[str, Any] = field(default_factory=dict)
+    not_edited: tuple[str, ...] = ()
     drop_edits: bool = False
 
     @property

@@ -24,7 +24,7 @@ from phytoscan.app.batch.results import (
     file_digest,
     read_result,
 )
-from phytoscan.app.batch.stored import Stored, before_tracking, label_digests, read_stored
+from phytoscan.app.batch.stored import Stored, before_tracking, compacted, given_numbers, label_digests, read_stored
 from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.app.experiments.following import numbering
 from phytoscan.app.experiments.mtg import write_mtg
@@ -100,11 +100,13 @@ def _measure(job: Job, stored: Stored, kind: str) -> Measurement:
     living = np.count_nonzero(cloud.label == anatomy.classes.index(anatomy.living))
     if cloud.label is None or (has_own_classes and living < MIN_LIVING_POINTS):
         return Measurement(cloud, None, [])
-    meta = {key: value for key, value in cloud.meta.items() if key != edits.RECORD}
-    if stored.edited or result.soil is not None:
-        meta["flags"] = [*meta.get("flags", ()), "edited"]
+    if stored.edited:
+        cloud = _with_record(cloud, stored.edited)
+    if result.soil is not None:
+        cloud = replace(cloud, meta=cloud.meta | {"flags": [*cloud.meta.get("flags", ()), "edited"]})
     soil = result.made_with.get("soil") if result.soil is None else result.soil
-    return measure_cloud(replace(cloud, meta=meta), kind, result.plant, soil if anatomy.has_soil else None)
+    keep_ranks = bool(stored.edited) and cloud.instance is not None
+    return measure_cloud(cloud, kind, result.plant, soil if anatomy.has_soil else None, keep_ranks=keep_ranks)
 
 
 class _Work:
@@ -129,7 +131,7 @@ class _Work:
             if isinstance(measured.organs, ShootOrgans):
                 write_mtg(self.stage / MTG, measured.organs, measured.rows)
             cloud = _as_written(measured.cloud, stored, result)
-            write_cloud(self.stage / CLOUD, cloud)
+            write_cloud(self.stage / CLOUD, compacted(cloud) if result.made_with.get("compact") else cloud)
             write_json(self.stage / TRAITS, {"rows": measured.rows, "meta": stored.cloud.meta})
         with self.watch("report"):
             write_plant_report(self.stage, result, cloud, stored.summary, measured.rows, stored.tiles, measured.organs)
@@ -142,7 +144,8 @@ class _Work:
         with self.watch("cloud"):
             old = self._read_earlier()
             is_corrected = bool(old and old.edited) and not job.drop_edits
-            keeps_labels = is_corrected or (job.shares_stage(earlier, "labels") and not job.drop_edits)
+            is_rebuilt = bool(earlier and earlier.made_with.get("compact")) and not job.result.made_with.get("compact")
+            keeps_labels = is_corrected or (job.shares_stage(earlier, "labels") and not (job.drop_edits or is_rebuilt))
             keeps_labels = keeps_labels and old is not None and old.cloud.label is not None
             stored = old if old and self._can_reuse(keeps_labels) else self._new_cloud()
         if old and earlier and keeps_labels:
@@ -190,7 +193,7 @@ class _Work:
                 staging.keep_cloud(folder)
         cloud = replace(stored.cloud, **job.labels)
         changed = [name for name in job.labels if not np.array_equal(job.labels[name], getattr(stored.cloud, name))]
-        edited = tuple(name for name in edits.LABEL_ARRAYS if name in (*stored.edited, *changed))
+        edited = tuple(name for name in edits.LABEL_ARRAYS if name in {*stored.edited, *changed} - {*job.not_edited})
         return before_tracking(replace(stored, cloud=cloud, edited=edited), folder)
 
     def _new_cloud(self) -> Stored:
@@ -212,9 +215,8 @@ class _Work:
         return made
 
     def _write_organs(self, stored: Stored, measured: Measurement) -> str:
-        """Save what tracking needs, and the scan's own numbers. Returns a fingerprint of them."""
-        own = {"blade": measured.cloud.blade, "instance": stored.cloud.instance}
-        arrays = sketch_plant(measured.cloud)._asdict() | {name: own[name] for name in own if own[name] is not None}
+        """Save what tracking needs, and the numbers that the scan was measured from. Returns a fingerprint of them."""
+        arrays = sketch_plant(measured.cloud)._asdict() | given_numbers(stored)
         np.savez_compressed(self.stage / ORGANS, **arrays)
         return digest(label_digests(measured.cloud), self.job.result.stamps["cloud"], stored.edited)
 
@@ -260,12 +262,13 @@ def _write_reconstruction(stage: Path, made: Stored) -> None:
 
 def _as_written(cloud: Cloud, stored: Stored, result: Result) -> Cloud:
     """The cloud for the result's folder: it tells `traits` its plant, its soil, and which labels are someone's."""
-    meta = {key: value for key, value in cloud.meta.items() if key != edits.RECORD}
-    meta |= {"plant": result.plant, "flags": stored.cloud.meta.get("flags", []), edits.RECORD: {}}
+    meta = cloud.meta | {"plant": result.plant, "flags": stored.cloud.meta.get("flags", [])}
     meta |= {"time": result.time} if result.time else {}
     meta |= {} if result.soil is None else {"soil": result.soil}
-    cloud = replace(cloud, meta=meta)
-    if result.made_with.get("compact"):
-        cloud = replace(cloud, normals=None, view_colours=None, visible=None, confidence=None)
-    ours = [name for name in edits.LABEL_ARRAYS if name not in stored.edited]
-    return edits.record_labels(cloud, *ours) if ours else cloud
+    return _with_record(replace(cloud, meta=meta), stored.edited)
+
+
+def _with_record(cloud: Cloud, edited: tuple[str, ...]) -> Cloud:
+    """The cloud with every label array recorded as phytoscan's, but for the `edited` ones."""
+    record = {name: value for name, value in label_digests(cloud).items() if name not in edited}
+    return replace(cloud, meta=cloud.meta | {edits.RECORD: record})

@@ -87,11 +87,12 @@ class Runner:
         instance: np.ndarray | None = None,
         blade: np.ndarray | None = None,
         soil: float | Literal["keep"] | None = "keep",
+        not_edited: Sequence[str] = (),
     ) -> Result:
         """As `corrections.correct`."""
         arrays = {"label": label, "instance": instance, "blade": blade}
         labels = {name: np.asarray(values) for name, values in arrays.items() if values is not None}
-        return self._revise(key, {} if soil == "keep" else {"soil": soil}, labels=labels)
+        return self._revise(key, {} if soil == "keep" else {"soil": soil}, labels=labels, not_edited=tuple(not_edited))
 
     def drop_corrections(self, key: str) -> Result:
         return self._revise(key, {"soil": None}, drop_edits=True)
@@ -263,11 +264,3 @@ def open_runner(planner: Planner, scheduler: str | None = None, jobs: int | None
         with lock:
             remove_leftovers(planner.output)
             yield Runner(planner, workers, Publisher.open(planner.output))
-
-
-def __getattr__(name: str) -> Any:
-    if name == "run":
-        from phytoscan.app.batch.run_scans import run
-
-        return run
-    raise AttributeError(name)

@@ -12,6 +12,8 @@ from phytoscan.core.cloud import Cloud
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import parsing, read_json
 
+_NUMBERS = ("instance", "blade")
+
 
 @dataclass(frozen=True, eq=False)
 class Stored:
@@ -46,17 +48,34 @@ def read_stored(folder: Path, result: Result) -> Stored:
     return Stored(replace(cloud, meta=meta), read_json(folder / SUMMARY), tiles, edited)
 
 
-def before_tracking(stored: Stored, folder: Path) -> Stored:
-    """With the numbers that the scan had by itself, where nobody has edited them.
+def compacted(cloud: Cloud) -> Cloud:
+    """For writing: only what measuring and showing the cloud need, with whole numbers in the fewest bytes."""
+    labels = {name: values for name, values in cloud.arrays().items() if name in edits.LABEL_ARRAYS}
+    columns = {name: _narrowed(values) for name, values in (labels | cloud.scalars).items()}
+    return Cloud(cloud.xyz, colour=cloud.colour, scalars=columns, meta=cloud.meta)
 
-    Leaf numbers that were found, and not given with the cloud, are left out, to be found again.
-    """
-    own: dict[str, Any] = {}
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "i":
+        return values
+    return values.astype(np.min_scalar_type(-int(np.abs(values).max(initial=0)) - 1))
+
+
+def given_numbers(stored: Stored) -> dict[str, np.ndarray]:
+    """The leaf and blade numbers that a scan is measured from, for `before_tracking`. Empty where it has none."""
+    arrays = stored.cloud.arrays()
+    return {name: arrays.get(name, np.empty(0, np.int32)) for name in _NUMBERS if name not in stored.edited}
+
+
+def before_tracking(stored: Stored, folder: Path) -> Stored:
+    """With the numbers that the scan was first measured from, where nobody has edited them."""
+    given: dict[str, Any] = {"instance": None}
     if (folder / ORGANS).exists():
         with np.load(folder / ORGANS) as arrays:
-            own = {name: arrays[name] for name in ("instance", "blade") if name in arrays}
-    numbers = {"instance": own.get("instance"), "blade": own.get("blade", stored.cloud.blade)}
-    for name, values in numbers.items():
-        if name in stored.edited or (values is not None and len(values) != len(stored.cloud)):
-            numbers[name] = getattr(stored.cloud, name)
+            given |= {name: arrays[name] for name in _NUMBERS if name in arrays}
+    numbers = {
+        name: values if values is not None and len(values) == len(stored.cloud) else None
+        for name, values in given.items()
+        if name not in stored.edited
+    }
     return replace(stored, cloud=replace(stored.cloud, **numbers))

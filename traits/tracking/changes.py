@@ -7,32 +7,37 @@ import numpy as np
 
 from phytoscan.traits.tracking.sketch import Sketch
 
-# The cost of each kind of change, for one unit of `surprise`. The weights were fitted so that true matches beat their
-# rivals on half of the real tomato, sorghum and maize series; docs/experiments.md scores the other half.
+# The cost of each kind of change, for one unit of `surprise`. The weights were chosen so that true matches beat their
+# rivals on every second real series of tomato, sorghum and maize; docs/experiments.md scores the others apart.
 WEIGHTS = {
     "base_moved": 0.2,
     "centre_moved": 0.25,
-    "bearing_changed": 0.8,
-    "heading_changed": 0.8,
-    "shorter": 0.65,
-    "longer": 0.5,
+    "bearing_changed": 0.85,
+    "heading_changed": 0.75,
+    "shorter": 0.6,
+    "longer": 0.4,
     "narrower": 1.1,
-    "smaller": 1.1,
-    "larger": 0.35,
+    "smaller": 1.2,
+    "larger": 0.3,
     "stalk_shorter": 0.8,
-    "stalk_longer": 0.1,
-    "outline_changed": 0.85,
-    "bend_changed": 0.8,
+    "rose": 0.3,
+    "left_its_level": 2.0,
+    "outline_changed": 1.0,
+    "bend_changed": 0.85,
     "share_changed": 0.45,
 }
 LEAN_WEIGHT = 1.0
-# The cost of a new blade and of a lost one: a fixed part, and a part that grows with its size.
-BIRTH, DEATH = (2.0, 11.0), (4.0, 4.0)
+STRAYING_WEIGHT, LAGGING_WEIGHT = 1.5, 1.0
+# The cost of a new blade: a fixed part, and a part that grows with its size.
+BIRTH = (2.0, 10.0)
+# That of a lost blade: a fixed part, and parts that grow with its size and its `youth`: the lowest fall first.
+DEATH = (4.0, 1.0, 6.0)
 
 # The changes from one scan to the next that are no surprise.
 _USUAL_SHRINKING = 0.1  # Of a length, as a share.
 _USUAL_NARROWING = 0.15  # Of a width, as a share: blades curl.
 _USUAL_STALK_CHANGE = 0.08  # As a share of the plant's size.
+_LEAST_RISE = 0.03  # Of a blade's base, as a share of the plant's size.
 _USUAL_GROWTH = 0.08  # Of a length, as a share, while the whole plant stands still.
 _YOUTH = 1.3  # A new blade grows this much faster than the plant's leaf area; the largest, by one less.
 _USUAL_OUTLINE_CHANGE = 0.04  # Widths, as a share of the blade's length.
@@ -41,6 +46,10 @@ _USUAL_SHARE_CHANGE = 0.15  # Of `maturity`.
 _USUAL_SWING = 0.3  # Radians.
 _USUAL_LEAN_CHANGE = 0.08  # Radians.
 _USUAL_SWAY = 0.05  # As a share of the plant's size.
+_USUAL_STRAYING = 0.1  # As a share of the plant's size.
+_USUAL_LAG = 0.15  # Of a blade's growth in length behind that of its neighbours, as a share.
+_NEIGHBOURLY = 0.12  # As a share of the plant's size: blades whose bases lie this close tend to share a stalk.
+_UPRIGHT = 0.2  # A blade that reaches out by less than this share of its length has no sure heading.
 _USUAL_DRIFT = np.array([0.05, 0.15])  # Of a base and of a centre, as shares of the blade's length.
 
 
@@ -50,8 +59,10 @@ class Blades(NamedTuple):
     - `flat` (B, 2) and `heights` (B, 2): the base and the centre, in mm from `origin` (3,), a point on the stem.
     - `directions` (B, 2): the bearing from the stem, and the heading from base to tip. They are of length one,
       or shorter as they grow unsure.
-    - `lengths`, `widths`, `stalks` (from the origin) and `areas`, each (B,). `outlines` (B, STATIONS) are widths, and
-      `bends` (B, STATIONS - 2) sideways offsets, over the length. `maturity` (B,) is the size against the largest.
+    - `lengths`, `widths`, `stalks` (from the origin), `ways` and `levels` (of the base, from the foot) and `areas`,
+      each (B,).
+    - `outlines` (B, STATIONS) are widths, and `bends` (B, STATIONS - 2) sideways offsets, over the length.
+    - `maturity` (B,) is the size against the largest.
     - `size`: the plant's radius. `lean`: that of the stem below the origin, in radians.
     """
 
@@ -62,6 +73,8 @@ class Blades(NamedTuple):
     lengths: np.ndarray
     widths: np.ndarray
     stalks: np.ndarray
+    ways: np.ndarray
+    levels: np.ndarray
     areas: np.ndarray
     outlines: np.ndarray
     bends: np.ndarray
@@ -81,7 +94,7 @@ def describe_blades(sketch: Sketch, origin: np.ndarray, count: int | None = None
     # A blade that stands over the stem has no bearing, and an upright one has no heading.
     sway = _USUAL_SWAY * size + 0.1 * np.abs(midribs[:, middle, 2])
     bearings = flat[:, middle] / np.hypot(np.abs(flat[:, middle]), sway)
-    headings = chords / np.hypot(np.abs(chords), 0.2 * lengths)
+    headings = chords / np.hypot(np.abs(chords), _UPRIGHT * lengths)
     return Blades(
         origin=origin,
         flat=flat[:, [0, middle]],
@@ -90,6 +103,8 @@ def describe_blades(sketch: Sketch, origin: np.ndarray, count: int | None = None
         lengths=lengths,
         widths=widths.max(axis=1),
         stalks=sketch.stalks[which] - np.linalg.norm(stem),
+        ways=sketch.stalks[which],
+        levels=midribs[:, 0, 2] + stem[2],
         areas=areas,
         outlines=widths / lengths[:, None],
         bends=(chords.conj()[:, None] * (flat[:, 1:-1] - flat[:, :1])).imag / lengths[:, None] ** 2,
@@ -109,8 +124,12 @@ def _growth(a: Blades, b: Blades) -> float:
     return float(abs(np.log(b.areas.sum() / a.areas.sum())))
 
 
-def shape_changes(a: Blades, b: Blades) -> dict[str, np.ndarray]:
-    """(A, B) for each kind of change that does not depend on how the pot stood."""
+def shape_changes(a: Blades, b: Blades, usual_rise: float) -> dict[str, np.ndarray]:
+    """(A, B) for each kind of change that does not depend on how the pot stood.
+
+    `usual_rise` is how many mm this plant's blades tend to rise or sink above its foot; infinite if it is not known.
+    Without it, a regular spiral of leaves would fit itself one leaf higher as well as it fits where it is.
+    """
 
     def change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
         return after[None] - before[:, None]
@@ -120,6 +139,7 @@ def shape_changes(a: Blades, b: Blades) -> dict[str, np.ndarray]:
 
     length, width = change(np.log(a.lengths), np.log(b.lengths)), change(np.log(a.widths), np.log(b.widths))
     side, stalk = change(np.log(a.areas), np.log(b.areas)) / 2, change(a.stalks, b.stalks) / b.size
+    way = change(a.ways, b.ways) / (a.size + a.ways.min())
     room = _USUAL_GROWTH + _growth(a, b) * (_YOUTH - a.maturity[:, None])
     both_grown = np.minimum(a.maturity[:, None], b.maturity)
     return {
@@ -129,7 +149,8 @@ def shape_changes(a: Blades, b: Blades) -> dict[str, np.ndarray]:
         "smaller": surprise(np.minimum(side, 0), _USUAL_SHRINKING),
         "larger": surprise(np.maximum(side, 0), room),
         "stalk_shorter": surprise(np.minimum(stalk, 0), _USUAL_STALK_CHANGE),
-        "stalk_longer": surprise(np.maximum(stalk, 0), room),
+        "rose": np.maximum(way, 0) / room,
+        "left_its_level": both_grown * surprise(change(a.levels, b.levels), usual_rise + _LEAST_RISE * b.size),
         "outline_changed": both_grown * surprise(spread(a.outlines, b.outlines), _USUAL_OUTLINE_CHANGE),
         "bend_changed": both_grown * surprise(spread(a.bends, b.bends), _USUAL_BEND_CHANGE),
         "share_changed": surprise(change(a.maturity, b.maturity), _USUAL_SHARE_CHANGE),
@@ -150,13 +171,42 @@ def place_changes(a: Blades, b: Blades, turns: np.ndarray, shifts: np.ndarray) -
     }
 
 
+def straying_costs(a: Blades, b: Blades, turn: float, match: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """(A, B). A growing stalk carries its leaflets along together, so a blade moves and grows as its neighbours do."""
+
+    def bases(blades: Blades, turn: float) -> np.ndarray:
+        flat = np.exp(1j * turn) * blades.flat[:, 0]
+        return np.column_stack([flat.real, flat.imag, blades.heights[:, 0]])
+
+    before, after, (rows, columns) = bases(a, turn), bases(b, 0), match
+    apart = np.linalg.norm(before[:, None] - before[rows], axis=2) / (_NEIGHBOURLY * a.size)
+    weights = np.exp(-(apart**2) / 2) * a.maturity[rows] ** 2
+    weights[rows, np.arange(len(rows))] = 0
+    total = weights.sum(axis=1, keepdims=True)
+    expected = before + weights @ (after[columns] - before[rows]) / np.maximum(total, 1e-9)
+    strayed = surprise(np.linalg.norm(expected[:, None] - after, axis=2), _USUAL_STRAYING * b.size)
+    growth = np.log(b.areas / a.areas[:, None]) / 2
+    lag = (weights @ growth[rows, columns])[:, None] / np.maximum(total, 1e-9) - growth
+    lagged = surprise(np.maximum(lag, 0), _USUAL_LAG)
+    # True matches stray by about one, so this chooses among matches without favouring new blades.
+    # A blade that is larger than its neighbours leads them, and one with none has nothing to follow.
+    return (STRAYING_WEIGHT * (strayed - 1) + LAGGING_WEIGHT * lagged) * total / (total + a.maturity[:, None] ** 2)
+
+
 def weigh(changes: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.sum([WEIGHTS[name] * change for name, change in changes.items()], axis=0)
 
 
 def unmatched_costs(a: Blades, b: Blades) -> np.ndarray:
     """(A, B): the cost of one blade having fallen and the other being new."""
-    return DEATH[0] + DEATH[1] * a.maturity[:, None] + BIRTH[0] + BIRTH[1] * b.maturity
+    deaths = DEATH[0] + DEATH[1] * a.maturity + DEATH[2] * youth(a)
+    return deaths[:, None] + BIRTH[0] + BIRTH[1] * b.maturity
+
+
+def youth(blades: Blades) -> np.ndarray:
+    """(B,) from 0 for the blade with the shortest way from the foot, towards 1 for those far beyond it."""
+    beyond = blades.ways - blades.ways.min()
+    return beyond / (beyond + _USUAL_STALK_CHANGE * blades.size)
 
 
 def lean_costs(a: Blades, b: Blades, turns: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from phytoscan.traits.tracking.changes import (
     lean_costs,
     place_changes,
     shape_changes,
+    straying_costs,
     unmatched_costs,
     weigh,
 )
@@ -33,22 +34,28 @@ class Fits(NamedTuple):
     turns: np.ndarray
     shifts: np.ndarray
     origins: np.ndarray
+    usual_rise: float
 
     def later_from_earlier(self, step: int) -> np.ndarray:
         rotation = rotation_about((0, 0, 1), np.degrees(self.turns[step]))
         return rigid(rotation, self.origins[1] + self.shifts[step] - rotation @ self.origins[0])
 
 
-def fit_scans(a: Sketch, b: Sketch) -> Fits:
+def fit_scans(a: Sketch, b: Sketch, usual_rise: float = np.inf) -> Fits:
     """Both must have blades. Scans are recentred, so they are laid together by a point on the stem."""
-    return min((_fit_about(a, b, origins) for origins in _origins(a, b)), key=lambda fits: fits.costs.min())
+    return min((_fit_about(a, b, origins, usual_rise) for origins in _origins(a, b)), key=lambda fits: fits.costs.min())
 
 
-def link_costs(a: Sketch, b: Sketch, fits: Fits, step: int) -> np.ndarray:
-    """(A, B): the cost of each two blades being one, less that of their being two. Below zero they are likely one."""
+def link_costs(a: Sketch, b: Sketch, fits: Fits, step: int, trust: float = 1.0) -> np.ndarray:
+    """(A, B): the cost of each two blades being one, less that of their being two. Below zero they are likely one.
+
+    A `trust` below one makes being two cheaper.
+    """
     first, second = describe_blades(a, fits.origins[0]), describe_blades(b, fits.origins[1])
     places = place_changes(first, second, fits.turns[[step]], fits.shifts[[step]])
-    return weigh(shape_changes(first, second)) + weigh(places)[0] - unmatched_costs(first, second)
+    shapes = shape_changes(first, second, fits.usual_rise)
+    costs = weigh(shapes) + weigh(places)[0] - trust * unmatched_costs(first, second)
+    return costs + straying_costs(first, second, fits.turns[step], best_match(costs))
 
 
 def best_match(costs: np.ndarray) -> Match:
@@ -67,14 +74,16 @@ def _origins(a: Sketch, b: Sketch) -> list[np.ndarray]:
     return [forks, feet + (forks - feet) * (heights.min() / np.maximum(heights, 1e-6))[:, None]]
 
 
-def _fit_about(first: Sketch, second: Sketch, origins: np.ndarray) -> Fits:
+def _fit_about(first: Sketch, second: Sketch, origins: np.ndarray, usual_rise: float) -> Fits:
     a, b = describe_blades(first, origins[0], _GUIDING_BLADES), describe_blades(second, origins[1], _GUIDING_BLADES)
-    unmoved = weigh(shape_changes(a, b)) - unmatched_costs(a, b)
+    unmoved = weigh(shape_changes(a, b, usual_rise)) - unmatched_costs(a, b)
     turns, shifts = STEP * np.arange(TURNS), np.zeros((TURNS, 3))
     matched = _matched(unmoved + weigh(place_changes(a, b, turns, shifts)))
     turns, shifts = _refine(a, b, turns, matched)
     costs = unmoved + weigh(place_changes(a, b, turns, shifts))
-    return Fits((costs * _matched(costs)).sum(axis=(1, 2)) + lean_costs(a, b, turns), turns, shifts, origins)
+    return Fits(
+        (costs * _matched(costs)).sum(axis=(1, 2)) + lean_costs(a, b, turns), turns, shifts, origins, usual_rise
+    )
 
 
 def _matched(costs: np.ndarray) -> np.ndarray:

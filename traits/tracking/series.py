@@ -1,20 +1,25 @@
 """Following one plant's blades and leaves through all of its scans."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from phytoscan.core.geometry import invert, rigid, transform_points
 from phytoscan.traits.tracking.linking import link
-from phytoscan.traits.tracking.pairs import TURNS, Fits, fit_scans, link_costs
+from phytoscan.traits.tracking.pairs import TURNS, Fits, best_match, fit_scans, link_costs
 from phytoscan.traits.tracking.sketch import Sketch
 
 # Each scan is compared with the next three, and the comparisons count this much. An organ may be missing from two.
 GAP_WEIGHTS = {1: 1.0, 2: 0.5, 3: 0.25}
+# A blade that goes missing and comes back must fit better, or a fallen one's number would pass to a new one.
+GAP_TRUST = {1: 1.0, 2: 0.85, 3: 0.7}
 _SURE_MARGIN = 4.0  # A turn is sure if every turn a quarter away or more costs this much more.
-_SMALL_TURN = 2  # Steps. A pot that is put back by eye is turned by no more.
-_MIN_SURE_TURNS = 3  # So many sure turns show how the pots of a series were handled.
+_SMALL_TURN = 3  # Steps. A pot that is put back by eye is turned by no more.
+_MIN_SURE_TURNS = 2  # So many sure turns show how the pots of a series were handled.
+_HANDLING_WEIGHT = 2.0  # The costs of blades count the same evidence about twice over, so this must too.
+_MIN_RISES, _RISE_MARGIN = 6, 2.0  # So many matches show the usual rise, which is this multiple of their median.
 _MIN_SHARED = 0.25  # Two leaves are one only if they share this much of their blades.
 _BARE_LEAF_DRIFT = 0.15  # As a share of the plant's size: how far an organ with no blade moves between scans.
 
@@ -37,11 +42,12 @@ def track(sketches: Sequence[Sketch]) -> list[Tracked]:
     """
     pairs = [(t - gap, t) for t in range(len(sketches)) for gap in GAP_WEIGHTS if t >= gap]
     leafy = [len(sketch.numbers) > 0 for sketch in sketches]
-    fits = {(s, t): fit_scans(sketches[s], sketches[t]) for s, t in pairs if leafy[s] and leafy[t]}
+    rise = _usual_rise([sketch for sketch in sketches if len(sketch.numbers)])
+    fits = {(s, t): fit_scans(sketches[s], sketches[t], (t - s) * rise) for s, t in pairs if leafy[s] and leafy[t]}
     steps = _choose_turns(len(sketches), fits)
     chosen = {(s, t): _nearest_best(fit.costs, steps[t] - steps[s]) for (s, t), fit in fits.items()}
     blade_costs = {
-        (s, t): GAP_WEIGHTS[t - s] * link_costs(sketches[s], sketches[t], fit, chosen[s, t])
+        (s, t): GAP_WEIGHTS[t - s] * link_costs(sketches[s], sketches[t], fit, chosen[s, t], GAP_TRUST[t - s])
         for (s, t), fit in fits.items()
     }
     blades = link([len(sketch.numbers) for sketch in sketches], blade_costs)
@@ -63,6 +69,16 @@ def track(sketches: Sequence[Sketch]) -> list[Tracked]:
     ]
 
 
+def _usual_rise(sketches: Sequence[Sketch]) -> float:
+    """The mm by which most blades' bases rise or sink from one scan to the next, by a first match of the two."""
+    rises: list[float] = []
+    for a, b in pairwise(sketches):
+        fits = fit_scans(a, b)
+        rows, columns = best_match(link_costs(a, b, fits, int(fits.costs.argmin())))
+        rises += list(np.abs((b.midribs[columns, 0, 2] - b.foot[2]) - (a.midribs[rows, 0, 2] - a.foot[2])))
+    return _RISE_MARGIN * float(np.median(rises)) if len(rises) >= _MIN_RISES else np.inf
+
+
 def _choose_turns(count: int, fits: Mapping[tuple[int, int], Fits]) -> np.ndarray:
     """(count,) each scan's turn against the first, in steps, such that all pairs of scans fit well together."""
     handling = _handling_costs([fit.costs for (s, t), fit in fits.items() if t == s + 1])
@@ -70,7 +86,7 @@ def _choose_turns(count: int, fits: Mapping[tuple[int, int], Fits]) -> np.ndarra
     for (s, t), fit in fits.items():
         # Leaves twist, so turns over several scans need not add up exactly.
         nearby = np.min([np.roll(fit.costs, shift) for shift in (-1, 0, 1)], axis=0)
-        curves[s, t] = fit.costs + handling if t == s + 1 else GAP_WEIGHTS[t - s] * nearby
+        curves[s, t] = fit.costs + handling if t == s + 1 else GAP_WEIGHTS[t - s] * (nearby + handling)
     steps = np.zeros(count, int)
 
     def turn(moving: range, known: int) -> bool:
@@ -102,7 +118,7 @@ def _handling_costs(curves: list[np.ndarray]) -> np.ndarray:
     share = (sum(sure) + 0.5) / (len(sure) + 1)
     if len(sure) < _MIN_SURE_TURNS or share <= 0.5:
         return np.zeros(TURNS)
-    return -np.log(np.where(is_small, share / is_small.sum(), (1 - share) / (~is_small).sum()))
+    return -_HANDLING_WEIGHT * np.log(np.where(is_small, share / is_small.sum(), (1 - share) / (~is_small).sum()))
 
 
 def _nearest_best(costs: np.ndarray, step: int) -> int:

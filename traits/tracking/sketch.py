@@ -16,6 +16,7 @@ MAX_POINTS = 20_000  # More add nothing to a sketch.
 _CELL_SPACINGS = 1.5  # Cells this many point spacings wide are nearly all occupied.
 _REACH_CELLS = 1.9  # Enough to reach the cells that touch at a corner.
 _CROSSING = 6.0  # A step from one blade onto another costs this much more, so paths keep to the stalks.
+_BASE_SPACINGS = 3.0  # A base is the mean of the first points of its blade, over this many spacings.
 _FOOT_SHARE = 0.01  # The lowest stemwork points that make the foot.
 
 
@@ -64,7 +65,8 @@ def sketch_plant(cloud: Cloud) -> Sketch:
     for i in range(len(numbers)):
         own = np.flatnonzero(owner == i + 1)
         way = paths.back_from(own[paths.cost[own].argmin()])
-        midribs[i], widths[i] = _midrib(points[own], points[way[-1]])
+        near = own[paths.cost[own] <= paths.cost[way[-1]] + _BASE_SPACINGS * step]
+        midribs[i], widths[i] = _midrib(xyz[kept[blade[kept] == i + 1]], points[near].mean(axis=0))
         ways.append(points[way])
     stalks = np.array([np.linalg.norm(np.diff(way, axis=0), axis=1).sum() for way in ways])
     fork = _fork(ways, areas, foot, span(points))
@@ -104,7 +106,7 @@ def _paths_from_foot(points: np.ndarray, owner: np.ndarray, reach: float) -> tup
 def _midrib(points: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The centres and widths of bands round the base. Straight distances do not suffer from holes in the blade."""
     distance = np.linalg.norm(points - base, axis=1)
-    band = np.rint(distance / max(distance.max(), 1e-6) * (STATIONS - 1)).astype(int)
+    band = np.rint(np.minimum(distance / max(np.quantile(distance, 0.99), 1e-6), 1) * (STATIONS - 1)).astype(int)
     filled = np.unique(band)
     midrib = _means(points, band, STATIONS)
     midrib = np.column_stack([np.interp(np.arange(STATIONS), filled, column) for column in midrib[filled].T])
