@@ -18,7 +18,7 @@ from phytoscan.core.formats.images import read_image
 from phytoscan.core.geometry import look_at
 from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
 from phytoscan.reconstruction.carving.settings import BoothSettings
-from phytoscan.reconstruction.carving.silhouettes import silhouette
+from phytoscan.reconstruction.carving.silhouettes.single import silhouette
 from phytoscan.simulation.booth import booth_calibration
 
 SIDE_VIEWS = 12

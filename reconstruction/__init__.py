@@ -16,7 +16,7 @@ __all__, __getattr__ = lazy_exports(
         "carving.hull": ["Hull"],
         "carving.mesh": ["hull_mesh"],
         "carving.repair.poses": ["refine_poses"],
-        "carving.silhouettes": ["find_silhouettes", "silhouette"],
+        "carving.silhouettes.single": ["find_silhouettes", "silhouette"],
         "carving.surface": ["surface_points"],
         "views.visibility": ["sample_views"],
         "carving.volume": ["Grid", "find_shared_volume"],

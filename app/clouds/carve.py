@@ -13,7 +13,7 @@ from phytoscan.core.capture import Capture, Role
 from phytoscan.core.cloud import Reconstruction
 from phytoscan.core.formats.clouds.dispatch import write_mesh
 from phytoscan.core.formats.files import PathLike
-from phytoscan.core.formats.images import read_image
+from phytoscan.core.formats.images import read_image, to_eight_bits
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.carving.settings import BoothSettings
@@ -33,7 +33,7 @@ class BoothFrames:
 
     def silhouettes(self, thresholds: Sequence[int] | None = None) -> list[np.ndarray]:
         """One (h, w) bool silhouette a view."""
-        from phytoscan.reconstruction.carving.silhouettes import find_silhouettes
+        from phytoscan.reconstruction.carving.silhouettes.single import find_silhouettes
 
         return find_silhouettes(self.cameras, self.images, self.masks, self.backgrounds, thresholds)
 
@@ -57,6 +57,7 @@ def load_booth(
         paths = {camera: background_path(calibration_file, camera) for camera in lacking}
         stored = {camera: read_image(path) for camera, path in paths.items() if path.is_file()}
         backgrounds = [stored.get(v.source) if own is None else own for v, own in zip(views, backgrounds, strict=True)]
+    images, backgrounds = to_eight_bits(images, backgrounds)
     return BoothFrames([view.camera for view in views], images, masks, backgrounds)
 
 
@@ -70,6 +71,15 @@ def carve_capture(
 ) -> Reconstruction:
     """Carve a capture's plant. The arguments are those of `reconstruct`."""
     watch, views = Stopwatch(), capture.views(calibration)
+    imported = capture.devices.get("imported", {})
+    # Masks hold no table, so nothing needs cutting from them, and a calibration may only have guessed its height.
+    floor = (
+        None
+        if len(capture.select("mask")) == len(views)
+        else 0.0
+        if capture.rig_kind.has_table
+        else imported.get("floor")
+    )
     if settings.bounds is None and calibration.bounds is not None:
         settings = replace(settings, bounds=tuple(np.ravel(calibration.bounds)))
     with watch("read"), ThreadPoolExecutor(1) as reader:
@@ -77,10 +87,20 @@ def carve_capture(
         loading = reader.submit(load_booth, capture, calibration, calibration_file)
         from phytoscan.reconstruction.carving.reconstruct import choose_grid, reconstruct_booth
 
-        choose_grid([view.camera for view in views], settings)
+        choose_grid([view.camera for view in views], settings, floor)
         frames = loading.result()
     gains = {view.camera.name: view.gains for view in views if view.gains}
-    result = reconstruct_booth(frames.cameras, frames.images, frames.masks, settings, frames.backgrounds, gains)
+    sure = calibration.quality is not None or bool(imported.get("scale_given"))
+    result = reconstruct_booth(
+        frames.cameras,
+        frames.images,
+        frames.masks,
+        settings,
+        frames.backgrounds,
+        gains,
+        floor=floor,
+        sure_of_units=sure,
+    )
     if on_view:
         for camera, image, mask in zip(frames.cameras, frames.images, result.silhouettes, strict=True):
             on_view(camera.name, image, mask)

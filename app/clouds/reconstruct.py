@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from phytoscan.app.clouds.carve import load_booth  # noqa: F401
 from phytoscan.app.clouds.methods import METHODS, Method, OnView, Request, check_choices, choices_in
 from phytoscan.app.clouds.output import check_cloud_output, write_reconstruction
 from phytoscan.core.calibration import Calibration, read_calibration

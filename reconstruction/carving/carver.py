@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
-from phytoscan.core.numba_internals import allocation_free, inlined
+from phytoscan.core.numba_internals import allocation_free, inlined, trailing_zeros
 from phytoscan.core.threads import parallel_map, thread_count
 from phytoscan.reconstruction.carving.hull import CHUNK, Hull
 from phytoscan.reconstruction.carving.packed_masks import CELL, Masks, cell_sum, pack_masks, pixel_at
@@ -22,6 +21,7 @@ from phytoscan.reconstruction.carving.volume import Grid
 from phytoscan.reconstruction.views.lens_table import Lens, lens_of, lens_table, pinhole, project, through_lens
 
 MAX_CHUNKS = 2_000_000
+MAX_MISSES = 31  # What five bits count.
 
 _X, _Y, _Z = (np.arange(64) >> shift & 3 for shift in (0, 2, 4))
 _FX, _FY, _FZ = _X.astype(float), _Y.astype(float), _Z.astype(float)
@@ -82,9 +82,9 @@ def _split(
     """The parts of a block that may hold plant.
 
     `undecided` gets, for each of `views`, the parts that it has yet to rule on. `within` gets those that lie wholly in
-    its frame. `spare` (64,) counts down how many more views may be blind to each part.
+    its frame. `spare` (2, 64) counts down how many more views may be blind to each part, and how many may reject it.
     """
-    doubts = scratch[320:]
+    may_be_blind, may_reject, doubts = spare[0], spare[1], scratch[320:]
     doubts[:] = 0
     for n in range(len(views)):
         view = views[n] >> 1
@@ -101,15 +101,16 @@ def _split(
                 total = cell_sum(masks.sums, start + top * stride, start + bottom * stride, left, right)
                 if state == _WITHIN:
                     framed |= part
-                    live ^= part * (total == 0)
-                    decided |= part * (total == 2 * (right - left) * (bottom - top))
+                    may_reject[i] -= total == 0
+                    live ^= part * (may_reject[i] < 0)
+                    decided |= part * ((total == 0) | (total == 2 * (right - left) * (bottom - top)))
                     continue
-                # Each voxel here is either rejected or unseen, so at best this view is blind to it.
+                # Each voxel here is either rejected or unseen, so it uses up one allowance or the other.
                 doubts[i] += total == 0
             elif state == _OUTSIDE:
-                spare[i] -= 1
+                may_be_blind[i] -= 1
                 decided |= part
-            if doubts[i] > spare[i]:
+            if may_be_blind[i] < 0 or doubts[i] > may_be_blind[i] + may_reject[i]:
                 live ^= part
         if not live:
             break
@@ -146,24 +147,47 @@ def _test_anywhere(table: np.ndarray, masks: Masks, view: int, x: int, y: int, z
 
 
 @inlined
+def _count_down(bits: tuple[int, int, int, int, int], which: int) -> tuple[tuple[int, int, int, int, int], int]:
+    """Take one from some of 64 five-bit numbers. Returns them, and those that were already 0."""
+    second = which & ~bits[0]
+    third = second & ~bits[1]
+    fourth = third & ~bits[2]
+    fifth = fourth & ~bits[3]
+    return (bits[0] ^ which, bits[1] ^ second, bits[2] ^ third, bits[3] ^ fourth, bits[4] ^ fifth), fifth & ~bits[4]
+
+
+@inlined
 def _test_voxels(
-    table: np.ndarray, masks: Masks, x: int, y: int, z: int, live: int, views: np.ndarray, spare: int, blind: np.ndarray
+    table: np.ndarray,
+    masks: Masks,
+    x: int,
+    y: int,
+    z: int,
+    live: int,
+    views: np.ndarray,
+    may_be_blind: int,
+    may_reject: int,
+    blind: np.ndarray,
 ) -> int:
     """The voxels of a brick that stay. An entry of `views` is twice the view, plus one if the brick is in its frame."""
     counting = False
+    # Word n holds bit n of each voxel's countdown of rejections, so one subtraction serves all 64.
+    left = -(may_reject & 1), -(may_reject >> 1 & 1), -(may_reject >> 2 & 1), -(may_reject >> 3 & 1), -(may_reject >> 4)
     for entry in views:
         view = np.uint64(entry >> 1)
         if entry & 1:
             start, stride = masks.layout[view, 0], masks.layout[view, 1]
-            live &= _test_in_frame(lens_of(table, view), masks.bits, start, stride, x, y, z)
+            rejected = ~_test_in_frame(lens_of(table, view), masks.bits, start, stride, x, y, z)
         else:
             plant, unseen = _test_anywhere(table, masks, view, x, y, z)
-            live &= plant | unseen
+            rejected = ~(plant | unseen)
             if unseen & live:
                 for i in range(64):
                     blind[i] = (blind[i] if counting else 0) + (unseen >> i & 1)
-                    live &= ~((1 if blind[i] > spare else 0) << i)
+                    live &= ~((1 if blind[i] > may_be_blind else 0) << i)
                 counting = True
+        left, spent = _count_down(left, rejected)
+        live &= ~spent
         if not live:
             break
     return live
@@ -186,6 +210,7 @@ def _carve_cells(
     masks: Masks,
     shape: tuple[int, int, int],
     blind: int,
+    misses: int,
     lists: np.ndarray,
     spare: np.ndarray,
     scratch: np.ndarray,
@@ -201,7 +226,7 @@ def _carve_cells(
     while cell < stop and count + 64 <= len(rows):
         cx, cy, cz = cell % across * 64, cell // across % deep * 64, cell // (across * deep) * 64
         cell += 1
-        spare[0] = blind
+        spare[0, 0], spare[0, 1] = blind, misses
         live = _parts_in_grid(shape, cx, cy, cz, 16)
         live_chunks = _split(
             table, masks, cx, cy, cz, np.int64(16), live, lists[0], lists[1], lists[5], spare[0], scratch
@@ -211,7 +236,7 @@ def _carve_cells(
             live_chunks &= live_chunks - 1
             x, y, z = cx + 16 * _X[c], cy + 16 * _Y[c], cz + 16 * _Z[c]
             views = lists[2, : _still_asked(lists[0], lists[1], lists[5], c, lists[2])]
-            spare[1] = spare[0, c]
+            spare[1, 0], spare[1, 1] = spare[0, 0, c], spare[0, 1, c]
             live = _parts_in_grid(shape, x, y, z, 4)
             live_bricks = _split(table, masks, x, y, z, np.int64(4), live, views, lists[3], lists[6], spare[1], scratch)
             occupied = 0
@@ -222,7 +247,7 @@ def _carve_cells(
                 bx, by, bz = x + 4 * _X[b], y + 4 * _Y[b], z + 4 * _Z[b]
                 asked = lists[4, : _still_asked(views, lists[3], lists[6], b, lists[4])]
                 live = _parts_in_grid(shape, bx, by, bz, 1)
-                voxels = _test_voxels(table, masks, bx, by, bz, live, asked, spare[1, b], scratch)
+                voxels = _test_voxels(table, masks, bx, by, bz, live, asked, spare[1, 0, b], spare[1, 1, b], scratch)
                 if voxels:
                     occupied = 1
                     for n in range(16):
@@ -245,14 +270,21 @@ def _spread_order(cameras: Sequence[Camera]) -> np.ndarray:
 
 
 def carve(
-    cameras: Sequence[Camera], masks: Sequence[np.ndarray] | Masks, grid: Grid, quorum: int | None = None
+    cameras: Sequence[Camera],
+    masks: Sequence[np.ndarray] | Masks,
+    grid: Grid,
+    quorum: int | None = None,
+    misses: int = 0,
 ) -> Hull:
     """The voxels that at least `quorum` views see, and whose centre falls on a mask pixel in every view that sees it.
 
         hull = carve(cameras, masks, Grid.from_bounds([0, 0, 0, 400, 400, 700], 1.0))
 
-    `masks` holds one (h, w) array a camera. With no `quorum`, every view must see the voxel: the paper's rule.
+    `masks` holds one (h, w) array a camera. With no `quorum`, every view must see the voxel: the paper's rule. Up to
+    `misses` views, 31 at most, may see it off their masks.
     """
+    if not 0 <= misses <= MAX_MISSES:
+        raise InputError(f"misses must be from 0 to {MAX_MISSES}, not {misses}")
     if not isinstance(masks, Masks):
         for camera, mask in zip(cameras, masks, strict=True):
             camera.check_image(mask.shape, "the mask")
@@ -262,11 +294,11 @@ def carve(
     sizes: list[int] = []
 
     def carve_span(span: tuple[int, int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        work = np.tile(2 * order, (7, 1)), np.empty((2, 64), np.int64), np.empty(384, np.int32)
+        work = np.tile(2 * order, (7, 1)), np.empty((2, 2, 64), np.int64), np.empty(384, np.int32)
         (cell, stop), found = span, []
         while cell < stop:
             chunks, rows = np.empty((1024, 3), np.int32), np.empty((1024, CHUNK * CHUNK), np.uint16)
-            cell, count = _carve_cells(cell, stop, table, masks, grid.shape, blind, *work, chunks, rows)
+            cell, count = _carve_cells(cell, stop, table, masks, grid.shape, blind, misses, *work, chunks, rows)
             found.append((chunks[:count], rows[:count]))
             sizes.append(count)
             if sum(sizes) > MAX_CHUNKS:

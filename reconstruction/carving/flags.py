@@ -6,15 +6,21 @@ import numpy as np
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
+from phytoscan.reconstruction.carving.clipping import Clipping
 from phytoscan.reconstruction.carving.repair.robust_carve import Carving
-from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume, quorum_of
-from phytoscan.reconstruction.views.lens_table import count_views
+from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume
 from phytoscan.reconstruction.views.visibility import DepthMap
 
+# A flag, or None where nothing is wrong, and a sentence.
 Finding = tuple[str | None, str]
 
-_POT_SHARE = 0.15  # Of the height that the cameras see: the bottom, where the pot always leaves the frames.
-_POOR_COVERAGE = 0.6
+FEWEST_VIEWS = 8
+
+_LEAST_SPREAD = 0.15  # The mean squared sine of the views' angles from one line. An arc of 80 degrees gives this.
+_NEAREST_MM = 200.0  # Few cameras stand nearer to a plant, and a booth in centimetres reads 100 to 200.
+_POOR_COVERAGE = 0.6  # Of the usual silhouette. Seams and parts outside the volume cost less.
+_BLANK_SHARE = 1e-4  # Of the frame: noise.
+_BUMP_PX = 3.0  # A camera that was corrected by less, or by under four times the usual, did not move alone.
 
 
 def coverage(camera: Camera, mask: np.ndarray, drawn: DepthMap) -> float:
@@ -28,27 +34,29 @@ def coverage(camera: Camera, mask: np.ndarray, drawn: DepthMap) -> float:
     return round(int(np.count_nonzero(plant & covered)) / max(int(np.count_nonzero(plant)), 1), 4)
 
 
-def _pot_height(cameras: Sequence[Camera], middle: np.ndarray) -> float:
-    reach = max(np.linalg.norm(camera.centre - middle) for camera in cameras)
-    axis = middle + np.linspace(-reach, reach, 401)[:, None] * [0, 0, 1]
-    counts = count_views(cameras, axis)
-    heights = axis[counts >= quorum_of(counts.max()), 2]
-    return float(heights[0] + _POT_SHARE * np.ptp(heights))
-
-
-def _clipping(cameras: Sequence[Camera], grid: Grid, xyz: np.ndarray, normals: np.ndarray) -> Iterator[Finding]:
-    stride = len(xyz) // 20_000 + 1
-    beyond = xyz[::stride] + 1.5 * grid.voxel * normals[::stride]
-    beyond = beyond[beyond[:, 2] > _pot_height(cameras, beyond.mean(axis=0, dtype=float))]
-    framed = np.array([count_views([camera], beyond).sum() for camera in cameras])
-    # A view of some detail, or of something else, is not one that the plant has outgrown.
-    cut = (framed < len(beyond)) & (framed >= np.median(framed) / 5)
-    if names := [cameras[view].name for view in np.flatnonzero(cut).tolist()]:
+def clipping_findings(clipping: Clipping, stick: bool) -> Iterator[Finding]:
+    """What to say of clipped points, which may all lie on a `stick`."""
+    if stick:
+        yield None, "Only the top of a stick leaves the pictures or the volume."
+        return
+    if names := clipping.frames:
         which = ", ".join(names) if len(names) <= 4 else f"{len(names)} views"
         yield "clipped", f"The plant leaves the frame of {which}, so parts of it may be missing or coarse."
-    lower, upper = grid.bounds + np.array([[-0.5], [0.5]]) * grid.voxel
-    if (beyond[:, :2] < lower[:2]).any() or (beyond > upper).any():
+    if clipping.volume:
         yield "clipped", "The plant reaches the side or the top of the volume, which cuts it off."
+
+
+def rig_findings(cameras: Sequence[Camera], sure_of_units: bool) -> Iterator[Finding]:
+    """What is wrong with the views that were used, whatever they show."""
+    axes = np.array([camera.camera_from_world[2, :3] for camera in cameras])
+    if len(cameras) < FEWEST_VIEWS:
+        harm = "leaves come out thick, with phantoms between them"
+        yield "few_views", f"Only {len(cameras)} views were carved. With under {FEWEST_VIEWS}, {harm}."
+    elif 1 - np.linalg.eigvalsh(axes.T @ axes / len(axes))[-1] < _LEAST_SPREAD:
+        yield "few_views", "The views all look along nearly one line, so the plant comes out stretched along it."
+    if not sure_of_units and (distance := find_shared_volume(cameras).distance) < _NEAREST_MM:
+        advice = "Their poses are probably in centimetres: import them with --units cm, or else with --units mm"
+        yield "wrong_units", f"The cameras stand only {distance:.0f} mm from the plant. {advice}."
 
 
 def _why_empty(cameras: Sequence[Camera], masks: Sequence[np.ndarray], grid: Grid) -> str:
@@ -57,7 +65,7 @@ def _why_empty(cameras: Sequence[Camera], masks: Sequence[np.ndarray], grid: Gri
     except InputError as error:
         return str(error)
     blank = [camera.name for camera, mask in zip(cameras, masks, strict=True) if not mask.any()]
-    if np.median([np.count_nonzero(mask) / mask.size for mask in masks]) < 1e-4:
+    if np.median([np.count_nonzero(mask) / mask.size for mask in masks]) < _BLANK_SHARE:
         return "the pictures show no plant"
     if blank:
         return f"the silhouette of {', '.join(blank)} is blank"
@@ -74,7 +82,7 @@ def _why_empty(cameras: Sequence[Camera], masks: Sequence[np.ndarray], grid: Gri
 def _poses(carving: Carving) -> Iterator[Finding]:
     shifts = carving.shift_px
     usual = float(np.median(list(shifts.values())))
-    bumped = [view for view, shift in shifts.items() if shift > max(3.0, 4 * usual)]
+    bumped = [view for view, shift in shifts.items() if shift > max(_BUMP_PX, 4 * usual)]
     for view in bumped:
         name = carving.cameras[view].name
         yield f"moved:{name}", f"{name} was {shifts[view]:.1f} pixels off its calibration. Its pose was corrected."
@@ -85,25 +93,24 @@ def _poses(carving: Carving) -> Iterator[Finding]:
         )
 
 
-def findings(
-    carving: Carving, masks: Sequence[np.ndarray], xyz: np.ndarray, normals: np.ndarray, coverages: Sequence[float]
-) -> Iterator[Finding]:
-    """Pairs of a flag, or None where nothing is wrong, and a sentence."""
-    used = [view for view in range(len(masks)) if view not in carving.left_out]
-    cameras, grid = [carving.cameras[view] for view in used], carving.hull.grid
-    for view, reason in sorted(carving.left_out.items()):
-        name = carving.cameras[view].name
-        yield f"left_out:{name}", f"View {name} was left out: {reason}."
-    if not len(xyz):
-        yield "empty", f"The cloud is empty: {_why_empty(cameras, [masks[view] for view in used], grid)}."
-        return
-    yield from _clipping(cameras, grid, xyz, normals)
+def carving_findings(carving: Carving, coverages: Sequence[float]) -> Iterator[Finding]:
+    """What was mended on the way to a hull, and how well it fits."""
     if carving.shift_px:
         yield from _poses(carving)
     if carving.recovered:
         yield None, f"{carving.recovered:,} voxels of thin parts were recovered."
-    if (usual := np.median([coverages[view] for view in used])) < _POOR_COVERAGE:
+    if (usual := np.median([coverages[view] for view in carving.used])) < _POOR_COVERAGE:
         yield (
             "poor_fit",
             f"The cloud covers only {usual:.0%} of the silhouettes. Check the calibration, bounds and backdrop.",
         )
+
+
+def view_findings(carving: Carving) -> Iterator[Finding]:
+    """The views that were left out, and why the hull is empty if it is."""
+    for view, reason in sorted(carving.left_out.items()):
+        name = carving.cameras[view].name
+        yield f"left_out:{name}", f"View {name} was left out: {reason}."
+    if not carving.hull.count:
+        masks = [carving.masks[view] for view in carving.used]
+        yield "empty", f"The cloud is empty: {_why_empty(carving.used_cameras, masks, carving.hull.grid)}."

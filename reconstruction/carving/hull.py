@@ -37,6 +37,11 @@ class Hull:
         np.bitwise_or.at(rows.reshape(-1), row, (1 << (x & 15)).astype(np.uint16))
         return Hull(self.grid, places[first].astype(np.int32), rows)
 
+    def __and__(self, other: "Hull") -> "Hull":
+        """The voxels that two hulls on one grid both hold."""
+        theirs = other.directory[tuple(self.chunks.T + 1)] - 1
+        return Hull(self.grid, self.chunks[theirs >= 0], self.rows[theirs >= 0] & other.rows[theirs[theirs >= 0]])
+
     @cached_property
     def count(self) -> int:
         """The number of occupied voxels."""

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from phytoscan.core.numba_internals import allocation_free, count_bits, inlined
+from phytoscan.core.numba_internals import allocation_free, count_bits, inlined, trailing_zeros
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.views.lens_table import Lens
 

@@ -1,10 +1,9 @@
 """A hull's boundary voxels and their outward normals."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from phytoscan.core.errors import InputError
-from phytoscan.core.numba_internals import allocation_free, count_bits, inlined
+from phytoscan.core.numba_internals import allocation_free, count_bits, inlined, trailing_zeros
 from phytoscan.core.threads import parallel_ranges
 from phytoscan.reconstruction.carving.hull import CHUNK, Hull
 

@@ -10,11 +10,16 @@ from numpy.typing import ArrayLike
 
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
+from phytoscan.core.formats.cameras.world import nearest_to_rays
 from phytoscan.reconstruction.views.lens_table import count_views, pixel_size
 
 MAX_VOXELS = 10**11
 MAX_SIDE = 2**15
 MIN_DISTANCE = 25.0  # mm. No lens is nearer its plant, and no rig in metres is larger.
+MANY_VIEWS = 20  # From so many on, a few views may be wrong about a voxel and the rest still place it well.
+
+_QUORUM_CAP = 16  # Views that never agree by chance, if they are also half of all.
+_VOXEL_PX = 1.7  # The least that a voxel spans in the pictures. Finer ones only trace the pixels' staircase.
 
 
 @dataclass(frozen=True)
@@ -63,18 +68,19 @@ class SharedVolume:
     """Where the cameras look.
 
     `bounds` (2, 3) holds all the space that at least `quorum` cameras see; `most` is the most cameras that see any one
-    place, and `pixel` the millimetres that a pixel spans there.
+    place, and `pixel` the millimetres that a pixel spans there. The usual camera stands `distance` mm away.
     """
 
     bounds: np.ndarray
     quorum: int
     most: int
     pixel: float
+    distance: float
 
     @property
     def voxel(self) -> float:
         """The finest of ... 0.5, 1, 2, 4 ... mm that the cameras resolve."""
-        return 2.0 ** math.ceil(math.log2(1.7 * self.pixel))
+        return 2.0 ** math.ceil(math.log2(_VOXEL_PX * self.pixel))
 
     def grid(self, voxel: float) -> Grid:
         """A grid over `bounds` with a corner at a multiple of `voxel`, so that other plants' voxels line up."""
@@ -85,7 +91,8 @@ class SharedVolume:
 
 def quorum_of(views: int) -> int:
     """How many of `views` must see a place for their agreement to show that something is there."""
-    return min(views, max(3, math.ceil(2 * views / 3)))
+    two_thirds, half = math.ceil(2 * views / 3), math.ceil(views / 2)
+    return min(views, max(3, min(two_thirds, _QUORUM_CAP), half))
 
 
 def _meeting_point(cameras: Sequence[Camera]) -> np.ndarray:
@@ -94,10 +101,7 @@ def _meeting_point(cameras: Sequence[Camera]) -> np.ndarray:
     axes = np.array(
         [m @ c.camera_from_world[:3, :3] / np.linalg.norm(m) for c, m in zip(cameras, middles, strict=True)]
     )
-    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
-    centres = np.array([camera.centre for camera in cameras])
-    pull = np.einsum("vij,vj->i", across, centres - centres.mean(axis=0))
-    return centres.mean(axis=0) + np.linalg.lstsq(across.sum(axis=0), pull, rcond=1e-6)[0]
+    return nearest_to_rays(np.array([camera.centre for camera in cameras]), axes)
 
 
 def find_shared_volume(cameras: Sequence[Camera]) -> SharedVolume:
@@ -114,7 +118,7 @@ def _survey(cameras: tuple[Camera, ...]) -> SharedVolume:
     if 1e-6 < distance < MIN_DISTANCE:
         raise InputError(
             f"the cameras stand {distance:.3g} mm from the plant, so the result would be empty. "
-            "Their poses are probably in metres; they must be in millimetres"
+            "Their poses are probably in metres: import them with --units m"
         )
     steps = 25
     lattice = np.indices((steps,) * 3).reshape(3, -1) / (steps - 1)
@@ -130,12 +134,11 @@ def _survey(cameras: tuple[Camera, ...]) -> SharedVolume:
                 "the cameras have no space in common, so the result would be empty. Their poses may be inverted: "
                 "camera_from_world takes world points to a camera that looks along +z"
             )
-        shared, margin = points[:, counts >= quorum_of(most)], 1.5 * size / (steps - 1)
-        bounds = np.array([shared.min(axis=1) - margin, shared.max(axis=1) + margin])
+        seen, margin = points[:, counts >= quorum_of(most)], 1.5 * size / (steps - 1)
+        bounds = np.array([seen.min(axis=1) - margin, seen.max(axis=1) + margin])
     bounds.flags.writeable = False
-    return SharedVolume(
-        bounds, quorum_of(most), most, float(np.median([pixel_size(camera, middle) for camera in cameras]))
-    )
+    pixel = float(np.median([pixel_size(camera, middle) for camera in cameras]))
+    return SharedVolume(bounds, quorum_of(most), most, pixel, distance)
 
 
 def clip_rays(origins: np.ndarray, directions: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

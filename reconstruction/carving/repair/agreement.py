@@ -19,9 +19,12 @@ from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, proje
 
 MET, NARROWLY_MISSED, BLOCKED, UNEXPLAINED, ELSEWHERE = range(5)
 
-_RAYS = 4000
+_RAYS = 4000  # In all views together: enough to measure a share of one per cent.
 _SLACK = 0.008  # Of the frame's diagonal: what sway and a slightly wrong pose account for.
-_STEPS = 768
+_STEPS = 768  # Along a ray that misses the hull.
+_STRIDE = 0.35  # Voxels along a ray that is followed into the hull. It steps over only the very corner of one.
+_PLASTIC = 0.7548776662  # Its multiples, less their whole parts, are spread evenly from the first on.
+_LEAST_TRACED = 0.3  # Of all rays.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +54,23 @@ class Agreement:
         return float(np.median(shares)) if len(shares) else 0.0
 
     @property
+    def denied(self) -> float:
+        """The share of the silhouettes that a few views flatly deny, and the rest agree on."""
+        return float(self.outcomes[:, BLOCKED].mean())
+
+    @property
+    def stray(self) -> float:
+        """The share of its silhouette that lies where most views see nothing, in the worse third of the views."""
+        return float(np.quantile(self.outcomes[:, UNEXPLAINED], 2 / 3))
+
+    @property
     def blocking(self) -> np.ndarray:
         """(V,) the share of the plant, as the other views picture it, that each view flatly denies."""
         traced = self.outcomes[:, [MET, NARROWLY_MISSED, BLOCKED]].sum(axis=1)
         # Where little can be traced at all there is no plant to deny, only clutter.
-        return self.blame.sum(axis=0) / np.maximum(traced.sum() - traced, max(0.3 * self.outcomes.sum(), 1e-9))
+        return self.blame.sum(axis=0) / np.maximum(
+            traced.sum() - traced, max(_LEAST_TRACED * self.outcomes.sum(), 1e-9)
+        )
 
     @property
     def dissenting(self) -> np.ndarray:
@@ -77,11 +92,11 @@ def _meets(directory: np.ndarray, rows: np.ndarray, ray: np.ndarray) -> bool:
         chunk = directory[np.uint64((x >> 4) + 1), np.uint64((y >> 4) + 1), np.uint64((z >> 4) + 1)]
         if chunk and rows[chunk - 1, z & 15, y & 15] >> (x & 15) & 1:
             return True
-        along += 0.35
+        along += _STRIDE
         if not chunk:
             leap = np.inf
             for axis in range(3):
-                within = (ray[axis] + (along - 0.35) * ray[3 + axis]) % 16
+                within = (ray[axis] + (along - _STRIDE) * ray[3 + axis]) % 16
                 leap = min(leap, (16 - within if ray[3 + axis] > 0 else within + 1e-9) / abs(ray[3 + axis]))
             along += max(0.0, leap - 0.3)
     return False
@@ -164,7 +179,7 @@ def measure_agreement(cameras: Sequence[Camera], masks: Masks, hull: Hull, share
     def judge(view: int) -> None:
         pixels = pick_pixels(masks.words(view), max(32, _RAYS // views))
         # In this order, any first few rays are spread over the whole silhouette.
-        pixels = pixels[np.argsort(np.arange(len(pixels)) * 0.7548776662 % 1)]
+        pixels = pixels[np.argsort(np.arange(len(pixels)) * _PLASTIC % 1)]
         eye, directions = cameras[view].centre, cameras[view].rays(pixels)
         enter, leave = clip_rays(eye, directions, grid.bounds)
         starts = (eye + enter[:, None] * directions - grid.lower) / grid.voxel

@@ -5,8 +5,8 @@ import numpy as np
 from phytoscan.core.numba_internals import allocation_free, count_bits
 from phytoscan.reconstruction.carving.hull import Hull
 
-MAX_COST = 15
-_SPECK = 3
+MAX_COST = 15  # One less than a power of two, so that a mask wraps the ring of queues.
+_SPECK = 3  # Voxels. A smaller piece is not worth a bridge.
 
 
 @allocation_free

@@ -1,9 +1,8 @@
 """How far the rays through one view's outline pass from the other views' silhouettes."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
-from phytoscan.core.numba_internals import allocation_free, count_bits, inlined
+from phytoscan.core.numba_internals import allocation_free, count_bits, inlined, leading_zeros, trailing_zeros
 from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_pixels, pixel_at, sideways
 from phytoscan.reconstruction.views.lens_table import Lens, lens_of, project
 

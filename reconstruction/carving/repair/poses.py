@@ -22,13 +22,14 @@ from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, moved
 
 MAX_VIEWS = 400
 
-_RAYS = 3000
+_RAYS = 3000  # Through the outlines of all views together.
 _LONGEST_SIDE = 2600  # Larger masks are reduced, so that `outlines.REACH` stays about a hundredth of the frame.
 _ROUNDS = 12  # Or up to four times as many, while some camera is still on its way.
 _SEARCH_ROUNDS = (4, 8, *range(13, 4 * _ROUNDS, 2))  # In the others, each point only looks nearby.
 # How readily each freedom is used: pan, tilt, roll, orbit round the plant either way, and distance.
 _FREEDOM = np.array([1.0, 1.0, 1.0, 0.5, 0.5, 0.5])
-_RELUCTANCE = 0.02
+_RELUCTANCE = 0.02  # The cost of moving a camera by a pixel, for each of its rays, in squared pixels of misses.
+_LEAST_KEPT = 0.9  # Of the rays. A fit that loses more has only pushed them out of reach.
 # Most outline points also slide along the outline, which the linear model cannot foresee, so its steps fall short.
 _MOMENTUM, _STRIDE = 0.6, 2.0
 
@@ -172,13 +173,16 @@ def _descend(outlines: _Outlines, basis: np.ndarray, error: float) -> tuple[np.n
     """The (V, 4, 4) moves that fit best, starting from a mean miss of `error` pixels, and the misses that remain."""
     state, velocity, travelled = np.zeros((len(basis), 6)), np.zeros((len(basis), 6)), []
     for round_ in range(1, 4 * _ROUNDS + 1):
-        velocity = _MOMENTUM * velocity + _STRIDE * outlines.step(basis, state, max(1.5, 2 * error, 12 * 0.6**round_))
+        # Rays that miss widely count at first, and less with each round.
+        scale_px = max(1.5, 2 * error, 12 * 0.6**round_)
+        velocity = _MOMENTUM * velocity + _STRIDE * outlines.step(basis, state, scale_px)
         state += velocity
         moves = _transforms(basis, state)
         misses = outlines.place(moves, everywhere=round_ in _SEARCH_ROUNDS)
         error = _mean(misses)
         travelled.append(np.linalg.norm(state[:, :3], axis=1))
-        if round_ >= _ROUNDS and not ((travelled[-1] > 10) & (travelled[-1] > travelled[-5] + 1)).any():
+        far_px, still_px = 10, 1
+        if round_ >= _ROUNDS and not ((travelled[-1] > far_px) & (travelled[-1] > travelled[-5] + still_px)).any():
             break
     return moves, misses
 
@@ -235,7 +239,7 @@ def refine_poses(
     free = [movable is None or view in movable for view in range(len(cameras))]
     basis = np.array([_freedoms(camera, plant) * moves for camera, moves in zip(start, free, strict=True)])
     moves, after = _descend(outlines, basis, _mean(before))
-    if len(after) < 0.9 * len(before):
+    if len(after) < _LEAST_KEPT * len(before):
         return unmoved
     refined = [replace(c, camera_from_world=c.camera_from_world @ move) for c, move in zip(cameras, moves, strict=True)]
     shifts = np.array([_shift(old, new, plant[::8]) for old, new in zip(cameras, refined, strict=True)])

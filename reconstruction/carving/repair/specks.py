@@ -1,4 +1,4 @@
-"""Dropping the specks that float where some views are blind.
+"""Dropping the small parts of a hull that are no part of the plant.
 
 Where fewer views have a say, rays through unrelated leaves cross by chance. A real part there is attached, or large.
 """
@@ -14,6 +14,8 @@ from phytoscan.reconstruction.carving.volume import Grid
 from phytoscan.reconstruction.views.lens_table import count_views
 
 _SMALL = 0.002  # Of the hull's blocks.
+_FEWEST_VOXELS = 27  # In a piece that is more than noise on the hull's outline.
+_MOST_LABELLED = 3_000_000  # Voxels. A larger hull is not taken apart voxel by voxel.
 _LOW_BYTES = np.uint64(0x00FF00FF00FF00FF)
 
 
@@ -39,3 +41,17 @@ def drop_specks(cameras: Sequence[Camera], hull: Hull, most: int) -> Hull:
     rows = hull.rows.copy()
     rows.view(np.uint8).reshape(-1, 2, 8, 2, 8, 2)[chunk[specks], z[specks], :, y[specks], :, x[specks]] = 0
     return Hull(hull.grid, hull.chunks, rows)
+
+
+def despeckle(hull: Hull) -> Hull:
+    """The hull without its pieces of a few voxels, however near the plant they lie, and without hollows of one."""
+    if not 0 < hull.count <= _MOST_LABELLED:
+        return hull
+    indices, steps = hull.indices(), np.eye(3, dtype=np.int32)
+    pieces = label_pieces(hull, indices, np.ones(len(indices), bool))
+    hollows = (indices + steps[0])[~hull.contains(indices + steps[0])]
+    for step in (steps[0], *steps[1:], *-steps[1:]):
+        hollows = hollows[hull.contains(hollows + step)]
+    return Hull.empty(hull.grid).with_voxels(
+        np.vstack([indices[np.bincount(pieces)[pieces] >= _FEWEST_VOXELS], hollows])
+    )

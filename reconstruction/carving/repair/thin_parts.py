@@ -19,9 +19,12 @@ from phytoscan.reconstruction.carving.surface import surface_points
 from phytoscan.reconstruction.carving.volume import Grid
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, pinhole, pixel_size, project
 
-_MAX_CANDIDATES = 3_000_000
+_MAX_CANDIDATES = 3_000_000  # Voxels: a few seconds' work.
+_HALF_DIAGONAL = 0.7  # Of a voxel's edge: how far its picture reaches from its centre.
 _SPILL = 0.35  # What covering a pixel of backdrop costs, where explaining a pixel of plant earns 1.
 _LEAST_GAINS = (0.2, 0.1, 0.05, 0.025, 0.01)  # In voxel pictures a view. The best candidates go first.
+_SURE_GAIN = 0.1  # A lone voxel that gains this much is on a stalk thinner than itself, and is no speck.
+_COST_OF_SPILL = 40  # In voxels of a bridge: the cost of one whose whole picture lies on backdrop.
 
 
 @inlined
@@ -101,8 +104,8 @@ def _weigh(
 
 def _choose(
     cameras: Sequence[Camera], masks: Masks, hull: Hull, points: np.ndarray, voxel: float, certain: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which voxels at `points` (N, 3) to keep, and the share of each one's picture that spills on the backdrop."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which voxels at `points` (N, 3) to keep, which of them many views call for, and the share of each that spills."""
     table, covered, surface = lens_table(cameras), np.zeros_like(masks.bits), surface_points(hull)[0]
     parallel_map(
         lambda view: _draw(table[[view]], masks.select([view]), covered, surface, hull.grid.voxel), range(len(table))
@@ -115,32 +118,38 @@ def _choose(
         # A gain mostly falls as others are drawn, so only candidates that were good enough are weighed again.
         hopeful = np.flatnonzero((scores[0] > 0.8 * least) & ~kept)
         _weigh(0, len(hopeful), *scene, hopeful[np.argsort(-scores[0, hopeful], kind="stable")], least, scores, kept)
-    return kept, spills
+    return kept, kept & (scores[0] >= _SURE_GAIN), spills
 
 
-def _candidates(cameras: Sequence[Camera], masks: Masks, hull: Hull, quorum: int, slack: float) -> tuple[Hull, int]:
+def _candidates(
+    cameras: Sequence[Camera], masks: Masks, hull: Hull, quorum: int, slack: float, misses: int
+) -> tuple[Hull, int]:
     """The hull of grown masks, and how many times coarser its voxels are, to keep their number in bounds."""
     grid, factor = hull.grid, 1
     middle = grid.centres(hull.chunks.mean(axis=0) * 16 + 8) if len(hull.chunks) else grid.bounds.mean(axis=0)
     while True:
         voxel = grid.voxel * factor
         if hull.count <= _MAX_CANDIDATES * factor**3:
-            radii = [round(slack + 0.7 * voxel / pixel_size(camera, middle)) for camera in cameras]
+            radii = [round(slack + _HALF_DIAGONAL * voxel / pixel_size(camera, middle)) for camera in cameras]
             nx, ny, nz = (max(1, side // factor) for side in grid.shape)
-            loose = carve(cameras, grow_masks(masks, radii), Grid(grid.lower, voxel, (nx, ny, nz)), quorum)
+            loose = carve(cameras, grow_masks(masks, radii), Grid(grid.lower, voxel, (nx, ny, nz)), quorum, misses)
             if loose.count <= _MAX_CANDIDATES:
                 return loose, factor
         factor *= 2
 
 
-def recover_thin_parts(cameras: Sequence[Camera], masks: Masks, hull: Hull, quorum: int, slack: float) -> Hull:
-    """The hull, with voxels added where the silhouettes call for them and lie within `slack` pixels."""
-    loose, factor = _candidates(cameras, masks, hull, quorum, slack)
+def recover_thin_parts(
+    cameras: Sequence[Camera], masks: Masks, hull: Hull, quorum: int, slack: float, misses: int
+) -> Hull:
+    """The hull, with voxels added where the silhouettes call for them and all but `misses` lie within `slack` px."""
+    loose, factor = _candidates(cameras, masks, hull, quorum, slack, misses)
     indices = loose.indices()
     certain = hull.contains(indices * factor + factor // 2)
-    kept, spills = _choose(
+    kept, sure, spills = _choose(
         cameras, masks, hull, loose.grid.centres(indices).astype(np.float32), loose.grid.voxel, certain
     )
-    kept = join_pieces(loose, indices, kept, certain, np.clip(1 + 40 * spills, 1, MAX_COST))
+    # Among few views, rays cross by chance too often for a lone voxel to be believed.
+    needed = certain | sure if misses else certain
+    kept = join_pieces(loose, indices, kept, needed, np.clip(1 + _COST_OF_SPILL * spills, 1, MAX_COST))
     added = (indices[kept & ~certain, None] * factor + np.indices((factor,) * 3).reshape(3, -1).T).reshape(-1, 3)
     return hull.with_voxels(added[(added < hull.grid.shape).all(axis=1)])

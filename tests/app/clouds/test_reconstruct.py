@@ -1,17 +1,25 @@
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
+import cv2
 import numpy as np
 import pytest
 from plyfile import PlyData
+from scipy.spatial import KDTree
 
+from benchmarks.accuracy_booth import count_pieces
+from phytoscan.app import import_views, segment
+from phytoscan.app.clouds.methods import METHODS, check_choices, settings_for
 from phytoscan.app.clouds.reconstruct import reconstruct
-from phytoscan.core.calibration import Calibration, background_path, write_calibration
+from phytoscan.core import Camera, InputError
+from phytoscan.core.calibration import Calibration, Quality, background_path, write_calibration
 from phytoscan.core.capture import CaptureWriter
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import read_json
-from phytoscan.core.formats.images import write_image
+from phytoscan.core.formats.images import read_image, write_image
+from phytoscan.reconstruction import BoothSettings, TurntableSettings
+from phytoscan.traits.measurement import measure_cloud
 from tests.reconstruction.booth_scenes import BOUNDS, bead_plant, draw_all, photograph, ring, turned
 
 CAMERAS = ring(6)
@@ -135,3 +143,59 @@ def test_a_summary_replaces_an_older_one_but_never_a_calibration(cli, capture, t
     assert "booth.json" in cli("reconstruct", capture, "-o", tmp_path / "booth.ply").err
     assert "capture.json" in cli("reconstruct", capture, "-o", capture / "capture.ply").err
     assert [cli("reconstruct", capture, "-o", tmp_path / "plant.ply").code for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("verdict", ["good", "poor"])
+def test_a_poor_calibration_flags_the_cloud(capture, verdict):
+    result = reconstruct(capture, calibration=replace(RIG, quality=Quality(0.4, 0.5, verdict)), voxel=8)
+    assert ("poor_calibration" in result.cloud.meta["flags"]) == (verdict == "poor")
+    assert result.summary["flags"] == result.cloud.meta["flags"]
+
+
+def test_each_method_has_its_own_settings(cli, capture, tmp_path):
+    choices = {"voxel": 2, "strict": True, "sigma": 0.5}
+    check_choices(choices)
+    assert settings_for("booth", choices) == asdict(BoothSettings(2, strict=True))
+    assert settings_for("turntable", choices) == TurntableSettings(voxel=2, sigma=0.5).model_dump()
+    assert set(METHODS["structured_light"].options) == set(TurntableSettings.model_fields)
+    assert "--sigma is for structured light" in cli("reconstruct", capture, "--sigma", 1, "-o", tmp_path / "a.ply").err
+    with pytest.raises(InputError, match="'voxels' is not a setting"):
+        reconstruct(capture, voxels=2)
+
+
+def test_the_real_arabidopsis_is_one_piece_with_its_siliques(real_data, tmp_path):
+    folder = real_data("arabidopsis-photos")
+    result = reconstruct(import_views(folder / "colmap", tmp_path / "capture", folder / "images", units="mm"))
+    xyz = result.cloud.xyz
+    assert set(result.summary["flags"]) <= {"moved"}
+    assert count_pieces(xyz, 0.5) == 1
+    assert (xyz.min(axis=0) > (340, 315, -250)).all()
+    assert (xyz.max(axis=0) < (475, 435, 105)).all()
+    # Above the rosette, the photographs' green is the stem and its siliques.
+    for data in result.summary["cameras"][::10]:
+        camera = Camera.from_dict(data)
+        red, green, blue = np.moveaxis(read_image(folder / "images" / f"{camera.name}.jpg")[:750].astype(int), 2, 0)
+        gaps = KDTree(camera.project(xyz)).query(np.argwhere((green > blue + 40) & (green > red))[:, ::-1])[0]
+        assert np.mean(gaps < 4) > 0.98
+
+
+def test_the_real_tomato_measures_the_same_from_masks_as_png_jpeg_and_alpha(real_data, tmp_path):
+    folder, traits = real_data("maxi-marvin-tomato"), {}
+    forms = {
+        ".png": lambda mask: mask,
+        ".jpg": lambda mask: mask,
+        ".tif": lambda mask: np.dstack([mask | 255] * 3 + [mask]),
+    }
+    for suffix, save in forms.items():
+        (masks := tmp_path / suffix[1:]).mkdir()
+        for path in (folder / "annotations").glob("*.png"):
+            mask = (read_image(path) > 0).astype(np.uint8) * 255
+            cv2.imwrite(
+                str(masks / f"{path.stem}{suffix}"), save(mask), [cv2.IMWRITE_JPEG_QUALITY, 90] * (suffix == ".jpg")
+            )
+        cloud = reconstruct(import_views(folder / "camera_poses", masks / "capture", masks=masks), voxel=2).cloud
+        rows = measure_cloud(segment(cloud, "tomato"), "tomato").rows
+        traits[suffix] = {(row.organ, row.rank, row.trait): row.value for row in rows}
+    assert len(traits[".png"]) > 30
+    assert traits[".jpg"] == pytest.approx(traits[".png"], rel=0.02)
+    assert traits[".tif"] == pytest.approx(traits[".png"], rel=0.02)

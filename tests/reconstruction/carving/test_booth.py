@@ -63,12 +63,12 @@ def test_photographs_become_a_48_channel_cloud_with_no_settings():
     assert summary["cameras"] == [camera.to_dict() for camera in CAMERAS]
 
 
-@pytest.mark.parametrize("count", [2, 3, 4, 6, 40])
-def test_any_number_of_sound_views_is_left_alone(count):
+@pytest.mark.parametrize("count", [2, 3, 4, 7, 8, 40])
+def test_any_number_of_sound_views_is_left_alone_and_too_few_are_flagged(count):
     cameras = ring(max(count, 3))[:count]
     result = carve(cameras, draw_all(cameras, PLANT))
     assert share_kept(result.hull, PLANT) == 1
-    assert set(result.summary["flags"]) <= ({"clipped"} if count == 2 else set())
+    assert [flag for flag in result.summary["flags"] if count > 2 or flag != "clipped"] == ["few_views"] * (count < 8)
 
 
 def test_a_leaf_that_leaves_two_frames_is_kept_and_flagged_but_strict_removes_it():
@@ -80,6 +80,26 @@ def test_a_leaf_that_leaves_two_frames_is_kept_and_flagged_but_strict_removes_it
     assert "cam_01, cam_04" in default.summary["notes"][0]
     assert share_kept(strict.hull, PLANT) < 0.9
     assert "clipped" in strict.summary["flags"]
+    columns = np.max([cameras[view].project(default.cloud.xyz)[:, 0] for view in (1, 4)], axis=0)
+    level, above_the_pot = default.cloud.scalars["clipped"], default.cloud.xyz[:, 2] > 100
+    assert set(level[above_the_pot & (columns > 230)]) == {1}
+    assert set(level[columns < 220]) == {0}
+    assert strict.cloud.scalars["clipped"].max() == 2
+
+
+@pytest.mark.parametrize(
+    ("colour", "flags"), [((120, 80, 50), []), ((40, 90, 30), ["clipped"])], ids=["stick", "shoot"]
+)
+def test_a_stick_that_leaves_the_picture_does_not_clip_the_plant(colour, flags):
+    rod = np.column_stack([np.linspace((60, -40, 40), (75, -40, 900), 300), np.full(300, 4)])
+    images = [
+        photograph(mask, backdrop=photograph(draw(camera, rod), colour))
+        for camera, mask in zip(CAMERAS, MASKS, strict=True)
+    ]
+    cloud = reconstruct_booth(CAMERAS, images, settings=BoothSettings(3)).cloud
+    assert cloud.meta["flags"] == flags
+    assert furthest_from(rod, cloud.xyz[cloud.scalars["clipped"] > 0]) < 5
+    assert cloud.scalars["clipped"][cloud.xyz[:, 2].argmax()] == 2
 
 
 def test_a_volume_that_cuts_the_plant_is_flagged_but_one_that_cuts_the_pot_is_not():
@@ -141,7 +161,7 @@ def test_several_spoilt_masks_are_all_left_out():
 def test_a_rig_of_six_also_finds_its_spoilt_mask(fault):
     views = [0, 2, 5, 7, 9, 13]
     result = carve([CAMERAS[view] for view in views], [SPOILT[fault] if view == 7 else MASKS[view] for view in views])
-    assert result.summary["flags"] == ["left_out:cam_07"]
+    assert result.summary["flags"] == ["left_out:cam_07", "few_views"]
 
 
 def test_a_seam_in_the_wall_does_not_cost_a_view():

@@ -26,16 +26,16 @@ def dense(hull):
     return occupied
 
 
-def brute_force(cameras, masks, grid, quorum):
+def brute_force(cameras, masks, grid, quorum, misses=0):
     centres = grid.centres(np.indices(grid.shape).reshape(3, -1).T)
-    seeing, accepted = np.zeros(len(centres), int), np.ones(len(centres), bool)
+    seeing, rejecting = np.zeros((2, len(centres)), int)
     for camera, mask in zip(cameras, masks, strict=True):
         pixels = np.floor(camera.project(centres) + 0.5)
         seen = ((pixels >= 0) & (pixels < camera.size)).all(axis=1)
         columns, rows = pixels[seen].astype(int).T
-        accepted[seen] &= mask[rows, columns]
+        rejecting[seen] += ~mask[rows, columns]
         seeing += seen
-    return (accepted & (seeing >= quorum)).reshape(grid.shape)
+    return ((rejecting <= misses) & (seeing >= quorum)).reshape(grid.shape)
 
 
 def random_view(rng, name):
@@ -58,8 +58,9 @@ def test_carver_equals_brute_force_on_random_rigs(seed):
     cameras, masks = zip(*(random_view(rng, str(view)) for view in range(rng.integers(1, 7))), strict=True)
     shape, voxel = rng.permutation([rng.integers(1, 140), *rng.integers(5, 45, 2)]), rng.uniform(0.3, 2.5)
     grid = Grid(tuple((rng.normal(0, 5, 3) - shape * voxel / 2).tolist()), voxel, tuple(shape.tolist()))
-    for quorum in (len(cameras), int(rng.integers(1, len(cameras) + 1))):
-        hull, expected = carve(cameras, masks, grid, quorum), brute_force(cameras, masks, grid, quorum)
+    some = int(rng.integers(1, len(cameras) + 1))
+    for rule in ((len(cameras), 0), (some, 0), (some, int(rng.integers(1, 4)))):
+        hull, expected = carve(cameras, masks, grid, *rule), brute_force(cameras, masks, grid, *rule)
         assert np.array_equal(dense(hull), expected)
         assert hull.count == expected.sum()
 
@@ -73,6 +74,7 @@ def test_many_views_and_any_thread_count_give_the_same_voxels(monkeypatch):
         found.append(carve(cameras, masks, grid))
     assert np.array_equal(found[0].indices(), found[1].indices())
     assert found[0].count > 300
+    assert np.array_equal(dense(carve(cameras, masks, grid, 50, 22)), brute_force(cameras, masks, grid, 50, 22))
     assert np.array_equal(dense(found[0]), brute_force(cameras, masks, grid, 72))
 
 

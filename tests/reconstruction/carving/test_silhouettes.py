@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from phytoscan.core.formats.images import read_image
-from phytoscan.reconstruction.carving.silhouettes import silhouette
+from phytoscan.reconstruction.carving.silhouettes.single import silhouette
 from tests.reconstruction.booth_scenes import bead_plant, draw, ring
 
 PLANT = draw(ring()[1], bead_plant())

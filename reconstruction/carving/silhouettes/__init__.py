@@ -1,0 +1,1 @@
+"""Telling plant from backdrop: in one picture, or in all of them together."""
