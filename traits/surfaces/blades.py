@@ -46,25 +46,31 @@ def fit_blades(cloud: Cloud) -> dict[int, Blade]:
         total_area = sum(blade.area for blade in blades.values())
 
     A cloud with a `voxel` in its `meta` is a visual hull, which fills a blade's hollows and stops short of its edges.
+    Where `meta` gives the `form` as inflorescence, round blades are siliques, and their sheets are cuts along them.
     """
     if cloud.blade is None:
         return {}
     members = np.flatnonzero(cloud.blade > 0)
     members = members[np.argsort(cloud.blade[members], kind="stable")]
     starts = np.flatnonzero(np.diff(cloud.blade[members], prepend=0))
-    voxel = cloud.meta.get("voxel")
-    blades = parallel_map(lambda own: fit_blade(cloud.xyz.take(own, axis=0), voxel), np.split(members, starts)[1:])
+    voxel, is_solid = cloud.meta.get("voxel"), cloud.meta.get("form") == "inflorescence"
+    blades = parallel_map(
+        lambda own: fit_blade(cloud.xyz.take(own, axis=0), voxel, is_solid), np.split(members, starts)[1:]
+    )
     return {int(number): blade for number, blade in zip(cloud.blade[members[starts]], blades, strict=True) if blade}
 
 
-def fit_blade(points: np.ndarray, voxel: float | None = None) -> Blade | None:
-    """The sheet through the `points` (N, 3) mm of one blade: a scan of one side or both, or a hull of `voxel` mm."""
+def fit_blade(points: np.ndarray, voxel: float | None = None, is_solid: bool = False) -> Blade | None:
+    """The sheet through the `points` (N, 3) mm of one blade: a scan of one side or both, or a hull of `voxel` mm.
+
+    A tube is taken for a rolled blade and unrolled, unless it `is_solid`, as a pod is.
+    """
     if not np.isfinite(points).all():
         points = points[np.isfinite(points).all(axis=1)]
     if len(points) < FEWEST_POINTS:
         return None
     origin = np.ones(len(points)) @ points / len(points)
-    sheet = fit_sheet(np.subtract(points, origin, order="C"), voxel)
+    sheet = fit_sheet(np.subtract(points, origin, order="C"), voxel, is_solid)
     if sheet is None:
         return None
     corners, faces = triangulate(sheet.depth)

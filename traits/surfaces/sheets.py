@@ -14,7 +14,9 @@ from phytoscan.traits.surfaces.unrolling import unroll
 _SAMPLE = 1000  # Points that settle the shape. All of them draw the outline.
 _POINTS_A_PIECE, _MOST_PIECES = 20, 36  # The spline follows folds and ruffles, but not noise.
 _ROUNDS = 3
-_FIRST_BENDING, _BENDING = 0.02, 0.002  # The first map is rough, so the first sheet is stiffer.
+_FIRST_BENDING, _BENDING = 0.01, 0.0005  # The first map is rough, so the first sheet is stiffer.
+_FIRST_WAVING, _WAVING = 0.1, 7.0  # Lumps no higher than the layer of points is thick are not the blade's own.
+_ROUND, _ROD_BENDING = 0.5, 1.0  # A solid this round in section gets a flat sheet through its middle.
 _STRAY = 6.0  # Mean heights above the sheet beyond which a point is no part of it.
 _NEVER_STRAY = 0.15  # Widths of the blade. A tip may droop this far from a stiff sheet.
 _STEPS = 22  # Steps of the chart along the side of a square of the blade's area: about 1,000 triangles.
@@ -28,12 +30,13 @@ _SCRAP = 0.05  # An island smaller than this share of the blade is a stray patch
 _HULL_DISC = 1.5
 _HULL_MARGIN = 1.0  # A hull's edge is a wedge, whose tip slips between the voxels' centres.
 _HULL_EXCESS = 0.6  # Where a hull is thick, it also overhangs the edge by this share of its half thickness.
-_HULL_WAVING = 10.0  # Lumps as high as the hull is thick are its own, not the blade's.
 _LAST_WAVING = 30.0
 _SAG = 6.0
 _ROOM = 1.3
 _THIN = 3.0
-_W0 = 0.5
+_FINER = 0
+_Q = 1
+_DP = 1
 
 
 class Sheet(NamedTuple):
@@ -53,9 +56,9 @@ class _Layer(NamedTuple):
     half: np.ndarray
 
 
-def fit_sheet(points: np.ndarray, voxel: float | None) -> Sheet | None:
+def fit_sheet(points: np.ndarray, voxel: float | None, is_solid: bool) -> Sheet | None:
     """The sheet through `points` (N, 3) whose mean is the origin; None if they cover no area."""
-    shape = _fit_shape(points, voxel)
+    shape = _fit_shape(points, is_solid)
     if shape is None:
         return None
     spline, flat, heights = shape
@@ -88,7 +91,7 @@ def fit_sheet(points: np.ndarray, voxel: float | None) -> Sheet | None:
     return Sheet(spline, chart, depth, 2 * float(layer.half[depth > 0].mean()))
 
 
-def _fit_shape(points: np.ndarray, voxel: float | None) -> tuple[Spline, np.ndarray, np.ndarray] | None:
+def _fit_shape(points: np.ndarray, is_solid: bool) -> tuple[Spline, np.ndarray, np.ndarray] | None:
     """A spline through the points, and the places (M, 2) and heights (M,) over it of those that are no strays."""
     # The digits of a distance from the mean pick the same sample, however the points are turned or ordered.
     distances = np.sqrt(np.einsum("ij,ij->i", points, points))
@@ -102,14 +105,15 @@ def _fit_shape(points: np.ndarray, voxel: float | None) -> tuple[Spline, np.ndar
     pieces = min(max(len(sample) / _POINTS_A_PIECE, 2), _MOST_PIECES)
     # A strap folds across far more sharply than it arches along, so its pieces are long.
     across = min(max(round(np.sqrt(pieces * (width / length) ** 0.45)), 2), 6)
-    spans, bending, waving = np.array([max(round(pieces / across), 2), across]), _FIRST_BENDING, _W0 * bool(voxel)
+    spans, bending, waving = np.array([max(round(pieces / across), 2), across]), _FIRST_BENDING, _FIRST_WAVING
+    least_bending = _ROD_BENDING if is_solid and ribbon.roundness > _ROUND else 0
     for _ in range(_ROUNDS):
-        spline = fit_spline(sample, flat, weights, spans, bending, waving)
+        spline = fit_spline(sample, flat, weights, spans, max(bending, least_bending), waving)
         flat, heights = spline.drop(sample, flat)
         height = np.abs(heights).mean()
         limit = _STRAY * height + _NEVER_STRAY * width
         weights = np.maximum(1 - (heights / limit) ** 2, 0) ** 2
-        bending, waving = _BENDING, _HULL_WAVING * height**2 / spline.pitch.prod() if voxel else 0
+        bending, waving = _BENDING, _WAVING * height**2 / spline.pitch.prod()
     if len(sample) < len(points):
         flat, heights = spline.drop(points, spline.drop(points, ribbon.flatten(points))[0])
     kept = np.abs(heights) < limit
@@ -151,6 +155,9 @@ def _settle_in_hull(
     density, middle, half = (values[inside] for values in layer)
     room = np.maximum(_ROOM * half - 0.3 * voxel, 0)
     points += (middle + np.clip(_SAG * bulge, -room, room))[:, None] * normals
-    weights = np.minimum(density / density.mean(), 1) / (half + voxel) ** _THIN
-    spans, waving = np.subtract(spline.controls.shape[:2], 2), _LAST_WAVING * half.mean() ** 2 / spline.pitch.prod()
+    weights = np.minimum(density / density.mean(), 1) ** _DP / (half + _Q * voxel) ** _THIN
+    spans, waving = (
+        np.subtract(spline.controls.shape[:2], 2) + _FINER,
+        _LAST_WAVING * half.mean() ** 2 / spline.pitch.prod(),
+    )
     return fit_spline(points, nodes, weights, spans, _BENDING, waving)

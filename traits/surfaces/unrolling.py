@@ -13,15 +13,19 @@ _PATCH_AREA = 1.7  # The area of a patch over its radius squared, as farthest-po
 
 
 class Ribbon(NamedTuple):
-    """K patches of a blade, at `centres` (K, 3). Each is flattened by its `frames` (K, 2, 3) and `offsets` (K, 2)."""
+    """K patches of a blade, at `centres` (K, 3). Each is flattened by its `frames` (K, 2, 3) and `offsets` (K, 2).
+
+    `roundness` is a section's least variance over its greatest: 0 for a flat blade and 1 for a closed tube.
+    """
 
     centres: np.ndarray
     frames: np.ndarray
     offsets: np.ndarray
+    roundness: float
 
     def flatten(self, points: np.ndarray) -> np.ndarray:
         """(N, 2) mm along and across the blade, for `points` (N, 3) on or near it."""
-        return _flatten(points, *self)
+        return _flatten(points, self.centres, self.frames, self.offsets)
 
 
 def unroll(points: np.ndarray) -> Ribbon:
@@ -43,13 +47,14 @@ def unroll(points: np.ndarray) -> Ribbon:
     aside = centres - spine
     scatter = square @ (spreads + aside[:, :, None] * aside[:, None]) @ square
     nearness = counts * np.exp(-0.5 * ((along[:, None] - along) / max(width, length / 12)) ** 2)
-    across = np.linalg.eigh(square @ (nearness @ scatter.reshape(-1, 9)).reshape(-1, 3, 3) @ square)[1][..., 2]
+    variances, axes = np.linalg.eigh(square @ (nearness @ scatter.reshape(-1, 9)).reshape(-1, 3, 3) @ square)
+    across, roundness = axes[..., 2], float(variances[:, 1].sum() / (variances[:, 2].sum() + 1e-30))
     order = np.argsort(along)
     flips = np.where((across[order[1:]] * across[order[:-1]]).sum(axis=1) < 0, -1, 1)
     across[order[1:]] *= np.cumprod(flips)[:, None]
     along[order] = np.append(0, np.cumsum(np.linalg.norm(np.diff(spine[order], axis=0), axis=1)))
     frames = np.stack([tangents, across], axis=1)
-    return Ribbon(centres, frames, np.outer(along, [1, 0]) - np.einsum("kad,kd->ka", frames, spine))
+    return Ribbon(centres, frames, np.outer(along, [1, 0]) - np.einsum("kad,kd->ka", frames, spine), roundness)
 
 
 def _main_coordinate(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:

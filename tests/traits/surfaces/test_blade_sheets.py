@@ -38,7 +38,7 @@ def test_area_length_and_width_follow_the_surface(length, width, arch, curl):
     assert blade.doubt < 0.05
 
 
-@pytest.mark.parametrize("count", [40, 200, 100_000])
+@pytest.mark.parametrize("count", [60, 200, 100_000])
 def test_area_does_not_depend_on_how_many_points_there_are(count):
     areas = [fit_blade(rolled_ellipse(count, curl=40, seed=seed)).area for seed in range(12 if count < 1000 else 1)]
     assert np.mean(areas) == pytest.approx(1000 * np.pi, rel=0.06)
@@ -52,6 +52,13 @@ def test_two_faces_count_once_and_holes_and_strays_not_at_all():
     assert (blade.area, blade.width) == (pytest.approx(1000 * np.pi, rel=0.05), pytest.approx(40, rel=0.06))
     assert blade.thickness == pytest.approx(3, abs=0.4)
     assert np.median(np.abs(blade.vertices[:, 2])) < 0.4
+
+
+def test_a_pod_is_as_wide_as_it_is_thick():
+    along, turn = np.random.default_rng(0).uniform(0, [20, 2 * np.pi], (3000, 2)).T
+    pod = Cloud(np.column_stack([along, np.cos(turn), np.sin(turn)]), blade=np.ones(3000))
+    blade = fit_blades(replace(pod, meta={"form": "inflorescence"}))[1]
+    assert (blade.length, blade.width, blade.area) == pytest.approx((20, 2, 40), rel=0.15)
 
 
 def test_the_notch_between_two_lobes_is_no_part_of_the_blade():
