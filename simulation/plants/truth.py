@@ -35,7 +35,7 @@ def shoot_traits(body: Mesh, stem: Axis, nodes: np.ndarray, leaves: Sequence[Tru
 
     `leaves` are in the order of their ranks. Leaves of branches have none, but their area counts.
     """
-    areas = np.bincount(body.instance, body.face_areas() * (body.label == FOLIAGE), len(leaves) + 1)
+    areas = np.bincount(body.instance, _one_sided_areas(body), len(leaves) + 1)
     by_leaf = list(_leaf_traits(stem, nodes, leaves, areas[1:]))
     footprint = body.vertices[:, :2]
     rows = [
@@ -50,6 +50,14 @@ def shoot_traits(body: Mesh, stem: Axis, nodes: np.ndarray, leaves: Sequence[Tru
         ("stem", "stem_diameter", 2 * np.median(stem.radius[: nodes[-1] + 1]), "mm"),
     ]
     return (*(TrueTrait(organ, None, name, float(value), units) for organ, name, value, units in rows), *by_leaf)
+
+
+def _one_sided_areas(body: Mesh) -> np.ndarray:
+    """(F,) mm2 that each face adds to the leaf area. A silique, a closed tube, counts as its length times its width."""
+    areas = body.face_areas() * (body.blade > 0)
+    facing = [np.bincount(body.blade, column) for column in areas * body.face_normals().T]
+    closed = np.linalg.norm(facing, axis=0) < 1e-4 * np.bincount(body.blade, areas)
+    return areas / np.where(closed, np.pi, 1)[body.blade]
 
 
 def label_hull(cloud: Cloud, mesh: Mesh, spacing: float = 0.7) -> Cloud:

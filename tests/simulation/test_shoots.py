@@ -48,6 +48,12 @@ def test_a_height_is_met_and_a_wrong_habit_refused():
         grow_plant(np.random.default_rng(0), "plant", "cactus")
 
 
+def test_a_silique_has_the_area_of_its_outline():
+    plant = grow_plant(np.random.default_rng(0), "arabidopsis")
+    length, width, area = (plant.trait(name, 8) for name in ("blade_length", "blade_width", "leaf_area"))
+    assert 0.85 < area / (length * width) < 1.1
+
+
 def test_grass_leaves_stand_in_two_ranks_and_a_soybeans_come_in_threes():
     plants = [grow_plant(np.random.default_rng(seed), "maize", pot=False) for seed in range(8)]
     turns = [row.value for plant in plants for row in plant.traits if row.trait == "phyllotactic_angle"]
