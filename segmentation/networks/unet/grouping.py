@@ -1,4 +1,7 @@
-"""From the votes of voxels to numbered blades or leaves: neighbours that agree are joined, the closest first."""
+"""From the votes of voxels to numbered blades or leaves.
+
+Neighbours that agree closely are joined into patches. Patches are then joined in pairs, the likeliest first.
+"""
 
 import numpy as np
 
@@ -8,10 +11,27 @@ from phytoscan.core.spatial.sampling import search_tree
 # Columns of a table of votes. The code fills the rest.
 CENTRE, LOG_REACH, LOG_SIZE, CODE = slice(0, 3), 3, 4, 5
 
-JOIN_STEPS = (0.3, 0.55, 0.8, 1.0)  # Distances between votes. One is where the network's odds are even.
-CANDIDATES = 8  # Groups with the nearest centres, which a group may join across a hole in the scan.
+PATCH_STEPS = (0.25, 0.45)  # Distances between votes, well below the one at which the network's odds are even.
+CANDIDATES = 6  # Patches with the nearest centres, which a patch may join across a hole in the scan.
+# The log odds that two patches are of one organ: a weight for each column of `_evidence`, and a constant.
+ODDS_WEIGHTS, ODDS_CONSTANT = np.array([-1.03, -4.09, -0.64, -0.26, 0.2]), 2.22
 FRAGMENT_SHARE = 0.25  # A group with less of the voxels that it expects is a scrap of its neighbour.
 FEWEST_VOXELS = 4
+SCRAP_SHARE = 0.3  # Of its size that a group may gain before its pairs are judged afresh.
+
+
+class _Groups:
+    """Voxels in groups. A group is named by its root voxel, whose rows hold the group's mean vote and size."""
+
+    def __init__(self, votes: np.ndarray) -> None:
+        self.means = np.array(votes, np.float32, order="C")
+        self.sizes, self.parent = np.ones(len(votes), np.float32), np.arange(len(votes))
+
+    def of(self, voxels: np.ndarray) -> np.ndarray:
+        return _roots(self.parent, voxels.ravel()).reshape(voxels.shape)
+
+    def join(self, pairs: np.ndarray, limit: float = np.inf) -> None:
+        _join(pairs, limit, self.means, self.sizes, self.parent)
 
 
 def group_votes(votes: np.ndarray, members: np.ndarray, places: np.ndarray, around: np.ndarray) -> np.ndarray:
@@ -22,30 +42,72 @@ def group_votes(votes: np.ndarray, members: np.ndarray, places: np.ndarray, arou
     numbers, rows = np.zeros(len(votes), np.int32), np.flatnonzero(members)
     if not len(rows):
         return numbers
-    means, sizes, parent = (
-        np.array(votes, np.float32, order="C"),
-        np.ones(len(votes), np.float32),
-        np.arange(len(votes)),
-    )
-    touching = _touching(around, members)
-    distances = _distances(means, touching)
-    for limit in JOIN_STEPS:
-        _join(touching[distances < limit], limit, means, sizes, parent)
-        touching, distances = touching[distances >= limit / 2], distances[distances >= limit / 2]
-    for _ in range(2):
-        roots = rows[parent[rows] == rows]
-        centres = means[roots, CENTRE]
-        near = search_tree(centres).query(centres, range(1, min(CANDIDATES + 1, len(roots)) + 1))[1]
-        pairs = np.column_stack([np.repeat(roots, near.shape[1]), roots[near.ravel()]])
-        _join(pairs[np.argsort(_distances(means, pairs), kind="stable")], JOIN_STEPS[-1], means, sizes, parent)
+    groups, touching = _Groups(votes), _touching(around, members)
+    steps = _distances(groups.means, touching)
+    for limit in PATCH_STEPS:
+        groups.join(touching[steps < limit], limit)
+    roots = rows
+    while True:
+        roots, touching = roots[groups.parent[roots] == roots], groups.of(touching)
+        across = touching[:, 0] != touching[:, 1]
+        touching, steps = touching[across], steps[across]
+        pairs, evidence = _evidence(groups, roots, touching, steps)
+        odds = evidence @ ODDS_WEIGHTS + ODDS_CONSTANT
+        if not (odds > 0).any():
+            break
+        groups.join(_disjoint(pairs[np.argsort(-odds, kind="stable")[: np.count_nonzero(odds > 0)]], groups.sizes))
 
-    group = _roots(parent, rows)
-    whole = sizes[group] >= np.maximum(FRAGMENT_SHARE * np.exp(means[group, LOG_SIZE]), FEWEST_VOXELS)
+    group = groups.of(rows)
+    whole = groups.sizes[group] >= np.maximum(FRAGMENT_SHARE * np.exp(groups.means[group, LOG_SIZE]), FEWEST_VOXELS)
     if whole.any() and not whole.all():
         group[~whole] = group[whole][search_tree(places[rows[whole]]).query(places[rows[~whole]])[1]]
     roots, group = np.unique(group, return_inverse=True)
-    numbers[rows] = 1 + np.argsort(np.argsort(means[roots, 2], kind="stable"))[group]
+    numbers[rows] = 1 + np.argsort(np.argsort(groups.means[roots, 2], kind="stable"))[group]
     return numbers
+
+
+def _evidence(
+    groups: _Groups, roots: np.ndarray, touching: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs (K, 2) of groups that touch or vote for nearby centres, and five columns (K, 5) about each pair.
+
+    These are the distance between their mean votes; the mean of the `steps` in the votes across their seam, which is
+    small where votes merely drift along a long blade; their size together, and the smaller one's size, as logarithms
+    of the share of what they expect; and whether they touch.
+    """
+    centres, count = groups.means[roots, CENTRE], len(groups.parent)
+    near = search_tree(centres).query(centres, range(1, min(CANDIDATES + 1, len(roots)) + 1))[1]
+    a, b = np.r_[touching[:, 0], np.repeat(roots, near.shape[1])], np.r_[touching[:, 1], roots[near.ravel()]]
+    keys, pair = np.unique(np.minimum(a, b) * count + np.maximum(a, b), return_inverse=True)
+    pairs = np.column_stack(np.divmod(keys, count))
+    contacts, total = (np.bincount(pair[: len(steps)], weights, len(keys)) for weights in (None, steps))
+    apart, sizes, expected = _distances(groups.means, pairs), groups.sizes[pairs], groups.means[pairs, LOG_SIZE]
+    together = sizes.sum(axis=1)
+    columns = [
+        apart,
+        np.where(contacts > 0, total / contacts.clip(1), apart),
+        np.log(together) - (sizes * expected).sum(axis=1) / together,
+        (np.log(sizes) - expected).min(axis=1),
+        contacts > 0,
+    ]
+    different = pairs[:, 0] != pairs[:, 1]
+    return pairs[different], np.column_stack(columns)[different]
+
+
+@kernel
+def _disjoint(pairs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The first of the `pairs` (K, 2) for each group. A group may also take in scraps, which hardly change it."""
+    room, taken = SCRAP_SHARE * sizes, np.zeros(len(pairs), np.bool_)
+    free = np.ones(len(sizes), np.bool_)
+    for pair in range(len(pairs)):
+        small, large = pairs[pair, 0], pairs[pair, 1]
+        if sizes[small] > sizes[large]:
+            small, large = large, small
+        if free[small] and room[large] >= 0:
+            taken[pair], free[small], free[large] = True, False, False
+            room[large] -= sizes[small]
+            room[small] = -1
+    return pairs[taken]
 
 
 @kernel

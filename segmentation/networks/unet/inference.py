@@ -22,6 +22,7 @@ from phytoscan.segmentation.networks.unet.voxels import (
     PLACE_FEATURES,
     POINT_FEATURES,
     VOXEL_FEATURES,
+    Level,
     Voxels,
     seen_colours,
 )
@@ -51,19 +52,26 @@ def run_unet(voxels: Voxels, layer: Layer, organs: bool) -> tuple[Any, Any]:
         skips.append(block(f"encode{depth}", x, level.around) if depth else x)
         x = layer(f"down{depth}", skips[-1], level.children, level.parents, None)
     x = block("bottom", x, levels[-1].around)
+    decoded = {len(levels) - 1: x}
     for depth, level in reversed(list(enumerate(levels[:-1]))):
-        coarser = x
         x = block(f"decode{depth}", layer(f"up{depth}", x, level.parents, level.children, skips.pop()), level.around)
+        decoded[depth] = x
     if not organs:
         return x, None
-    # An organ reaches far beyond a voxel, so its outputs also draw on the level above.
-    context = layer("context", coarser, levels[0].parents, levels[0].children, None)
-    return x, layer("organs", x, own_column(voxels), None, context)
+    # Organs and the growth form reach far beyond a voxel, so their outputs draw on the coarser levels directly.
+    context = None
+    for depth in range(len(levels) - 1, 1, -1):
+        context = layer(f"far{depth}", decoded[depth], own_column(levels[depth]), None, context)
+        # A row of `parents` holds one index, and seven times -1.
+        context = context[levels[depth - 1].parents.sum(1) + 7]
+    context = decoded[1] if context is None else decoded[1] + context
+    context = layer("context", context, levels[0].parents, levels[0].children, None)
+    return x, layer("organs", x, own_column(levels[0]), None, context)
 
 
-def own_column(voxels: Voxels) -> Any:
-    """(V, 1): a table that names each of the finest voxels itself."""
-    return voxels.levels[0].around[:, 13:14]
+def own_column(level: Level) -> Any:
+    """(V, 1): a table that names each voxel itself."""
+    return level.around[:, 13:14]
 
 
 def layer_shapes(widths: Sequence[int], voxel: VoxelRule, organs: bool) -> dict[str, tuple[int, int, int]]:
@@ -76,6 +84,7 @@ def layer_shapes(widths: Sequence[int], voxel: VoxelRule, organs: bool) -> dict[
         shapes |= {f"{side}{depth}{half}": (27, fine, fine) for side in sides for half in "ab"}
     if organs:
         shapes |= {"context": (8, widths[1], HIDDEN), "organs": (1, widths[0], HIDDEN)}
+        shapes |= {f"far{depth}": (1, widths[depth], widths[1]) for depth in range(2, len(widths))}
     return shapes
 
 
@@ -129,7 +138,9 @@ class UNetPredictor:
             arguments = features, voxels.voxel, voxels.points, self._from_point, *self._head, total
             parallel_ranges(_add_probabilities, len(cloud), *arguments, grain=4096)
             if self._organs:
-                looks.append(Look(convolve(for_organs, own_column(voxels), *self._votes), voxels.voxel, _look(look)))
+                looks.append(
+                    Look(convolve(for_organs, own_column(voxels.levels[0]), *self._votes), voxels.voxel, _look(look))
+                )
         total /= count
         return tally(xyz, total, first, looks, self._organs, self._blade_classes) if looks else Prediction(total)
 

@@ -5,9 +5,10 @@ from torch.nn import functional
 
 from phytoscan.segmentation.networks.unet.organs import COLUMNS, Lesson, Organ, Targets, Votes
 
-# Beside a weight of one for the classes. Blades matter most; the form is easily learnt.
-WEIGHTS: dict[Organ, float] = {"blade": 1.0, "leaf": 0.4, "main_stem": 1.0, "form": 0.25}
+# Beside a weight of one for the classes. Blades matter most.
+WEIGHTS: dict[Organ, float] = {"blade": 1.0, "leaf": 0.3, "main_stem": 1.0, "form": 0.3}
 PAIR_WEIGHT, CENTRE_WEIGHT, SIZE_WEIGHT = 4.0, 0.7, 0.15  # The parts of a vote, brought to about one size.
+FORM_WEIGHTS = (0.6, 1.0, 2.5, 2.5)  # In the order of `GROWTH_FORMS`. The last two are seldom shown.
 SHARPNESS = 6.0  # The logit of two equal votes belonging together. It falls to zero at a distance of one.
 
 
@@ -19,7 +20,9 @@ def organ_loss(outputs: torch.Tensor, places: torch.Tensor, asked: torch.Tensor,
             continue
         answer, logits = targets.answers[organ], said[:, COLUMNS[organ]]
         if organ == "form":
-            losses = functional.cross_entropy(logits, answer.long().clamp(0), reduction="none")
+            losses = functional.cross_entropy(
+                logits, answer.long().clamp(0), logits.new_tensor(FORM_WEIGHTS), reduction="none"
+            )
         else:
             losses = functional.binary_cross_entropy_with_logits(logits[:, 0], (answer > 0).float(), reduction="none")
         loss = (losses * (answer >= 0)).sum() / (answer >= 0).sum().clamp(1)
