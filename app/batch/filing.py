@@ -76,13 +76,15 @@ def _without_copies(entries: list[Entry], index: "_Index") -> list[Entry]:
 
 
 class _Index:
-    """The earlier results by path and by fingerprint, and the keys that this run's scans have `taken`."""
+    """The earlier results in several orders, and the keys that this run's scans have `taken`."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.by_path: dict[str, list[Result]] = defaultdict(list)
         self.by_frames: dict[str, list[Result]] = defaultdict(list)
         self.by_identity: dict[Identity, list[Result]] = defaultdict(list)
+        self.by_name: dict[tuple[str, str, str, float | None], list[Result]] = defaultdict(list)
         for result in ledger.in_order():
+            self.by_name[Path(result.capture).name, result.plant, result.time, result.day].append(result)
             self.by_path[result.capture].append(result)
             self.by_frames[result.frames].append(result)
             self.by_identity[_identity_of(result)].append(result)
@@ -106,7 +108,11 @@ class _Index:
             for result in self._related(scan)
             if result.frames == scan.frames or scan.fault or _identity_of(result)[:3] == _identity(scan, row)[:3]
         )
-        return self._take(related) or self._take(failed)
+        plant, time, day, _ = _identity(scan, row)
+        namesakes = self.by_name.get((scan.path.name, plant, time, day), []) if scan.rig == NO_RIG else []
+        # A cloud was both moved and changed. Without a day, one of its name in another folder may be another scan.
+        moved = (old for old in namesakes if time or day is not None or not Path(old.capture).exists())
+        return self._take(related) or self._take(failed) or self._take(moved)
 
     def _related(self, scan: Scan) -> Iterable[Result]:
         """The results made from this path, and those of the same scan from a path that is gone."""

@@ -34,6 +34,7 @@ class Job:
       be needed.
     - `labels` are corrected arrays to use in place of the stored ones, by name, and `not_edited` names those of
       them that are phytoscan's own again. `drop_edits` labels the cloud anew.
+    - `only_renumbers` says that the stored result lacks nothing but the numbers in `result.series`.
     """
 
     output: Path
@@ -45,6 +46,7 @@ class Job:
     labels: dict[str, Any] = field(default_factory=dict)
     not_edited: tuple[str, ...] = ()
     drop_edits: bool = False
+    only_renumbers: bool = False
 
     @property
     def folder(self) -> Path:

@@ -1,5 +1,6 @@
 """One scan's way to a cloud, labels, traits and a page. All of it is staged, and nothing in place is touched."""
 
+import shutil
 import traceback
 from contextlib import suppress
 from dataclasses import replace
@@ -16,12 +17,14 @@ from phytoscan.app.batch.results import (
     MTG,
     ORGANS,
     RECORD,
+    REPORT,
     SUMMARY,
     TILES,
     TRAITS,
     Result,
     digest,
     file_digest,
+    file_state,
     read_result,
 )
 from phytoscan.app.batch.stored import Stored, before_tracking, compacted, given_numbers, label_digests, read_stored
@@ -29,7 +32,7 @@ from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.app.experiments.following import numbering
 from phytoscan.app.experiments.mtg import write_mtg
 from phytoscan.app.learning.segment import model_path
-from phytoscan.app.web.report import write_plant_report
+from phytoscan.app.web.report import restate_plant_report, write_plant_report
 from phytoscan.app.web.tiles import Tiles
 from phytoscan.core import edits
 from phytoscan.core.capture import read_capture
@@ -42,7 +45,7 @@ from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.traits.flags import explain_flag
 from phytoscan.traits.measurement import Measurement, measure_cloud
 from phytoscan.traits.shoots.organs import ShootOrgans
-from phytoscan.traits.tracking.numbering import renumber
+from phytoscan.traits.tracking.numbering import renumber, with_numbers
 from phytoscan.traits.tracking.sketch import sketch_plant
 
 # A pot with a stick, or a bare holder, still gives a cloud. It holds a plant if this many points are leaf or grain.
@@ -120,6 +123,8 @@ class _Work:
     def run(self) -> Result:
         job = self.job
         self.stage = staging.begin(job.folder)
+        if self.earlier and job.only_renumbers and self._differs_only_in_blades(self.earlier):
+            return self._renumber_blades(self.earlier)
         stored, labelled = self._labelled_cloud()
         with self.watch("traits"), naming(job.result.capture):
             measured = _measure(job, stored, labelled.kind)
@@ -127,16 +132,31 @@ class _Work:
         with self.watch("write"):
             if isinstance(measured.organs, ShootOrgans):
                 result = replace(result, stamps=result.stamps | {"organs": self._write_organs(stored, measured)})
-                measured = renumber(measured, *map(dict, numbering(result)))
+                measured = renumber(measured, *numbering(result))
             if isinstance(measured.organs, ShootOrgans):
                 write_mtg(self.stage / MTG, measured.organs, measured.rows)
             cloud = _as_written(measured.cloud, stored, result)
-            write_cloud(self.stage / CLOUD, compacted(cloud) if result.made_with.get("compact") else cloud)
+            _write_cloud(self.stage, cloud, result)
             write_json(self.stage / TRAITS, {"rows": measured.rows, "meta": stored.cloud.meta})
         with self.watch("report"):
             write_plant_report(self.stage, result, cloud, stored.summary, measured.rows, stored.tiles, measured.organs)
         seconds = job.result.seconds or self.watch.seconds
         return staging.finish(job.folder, replace(result, label_digests=label_digests(cloud), seconds=seconds))
+
+    def _differs_only_in_blades(self, earlier: Result) -> bool:
+        is_untouched = file_state(self.job.folder / CLOUD) == earlier.cloud_state
+        return is_untouched and numbering(earlier)[0] == numbering(self.job.result)[0]
+
+    def _renumber_blades(self, earlier: Result) -> Result:
+        """No trait depends on a blade's number, so the plant need not be measured again."""
+        result, cloud = self.job.result, read_cloud(self.job.folder / CLOUD)
+        own = with_numbers(np.asarray(cloud.blade), {new: own for own, new in numbering(earlier)[1].items()})
+        cloud = _with_record(replace(cloud, blade=with_numbers(own, numbering(result)[1])), tuple(result.edited))
+        _write_cloud(self.stage, cloud, result)
+        if result.notices != earlier.notices:
+            shutil.copyfile(self.job.folder / REPORT, self.stage / REPORT)
+            restate_plant_report(self.stage, result)
+        return staging.finish(self.job.folder, replace(result, label_digests=label_digests(cloud)))
 
     def _labelled_cloud(self) -> tuple[Stored, Labelled]:
         """Reuse what is stored as far as it is current, and never replace labels that someone has corrected."""
@@ -253,6 +273,10 @@ def _status_flags(of_cloud: list[str], measured: Measurement) -> list[str]:
     codes = {flag.partition(":")[0] for flag in of_cloud}
     flags = [*of_cloud, *(flag for flag in measured.flags if flag not in codes)]
     return [flag for flag in flags if flag.startswith("left_out") or explain_flag(flag).severity != "note"]
+
+
+def _write_cloud(stage: Path, cloud: Cloud, result: Result) -> None:
+    write_cloud(stage / CLOUD, compacted(cloud) if result.made_with.get("compact") else cloud)
 
 
 def _write_reconstruction(stage: Path, made: Stored) -> None:

@@ -243,7 +243,7 @@ class Runner:
             if numbering(result) == numbering(self.ledger.results[result.key]):
                 self.ledger.amend(result)
             else:
-                renumbered.append(revision(output, result))
+                renumbered.append(revision(output, result, only_renumbers=True))
         self._do(renumbered)
 
     def _series(self) -> list[Series]:

@@ -48,8 +48,9 @@ def alone(result: Result) -> Result:
     return replace(result, series={}).noting(_NO_DOUBTS)
 
 
-def numbering(result: Result) -> list[list[list[int]]]:
-    return [result.series.get("leaves", []), result.series.get("blades", [])]
+def numbering(result: Result) -> tuple[dict[int, int], dict[int, int]]:
+    """From the scan's own numbers to those of its series, where they differ: for its leaves, and for its blades."""
+    return dict(result.series.get("leaves", ())), dict(result.series.get("blades", ()))
 
 
 def _track(output: Path, shoots: list[Result]) -> tuple[dict[str, dict[str, Any]], dict[str, list[int]]]:

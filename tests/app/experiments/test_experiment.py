@@ -43,7 +43,7 @@ def finished(tmp_path_factory):
 
 @pytest.fixture
 def experiment(finished, tmp_path):
-    """A copy to change, in the place of an original that is gone."""
+    """A copy to change."""
     shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
     return tmp_path
 
