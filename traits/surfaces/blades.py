@@ -45,7 +45,7 @@ def fit_blades(cloud: Cloud) -> dict[int, Blade]:
         blades = fit_blades(cloud)
         total_area = sum(blade.area for blade in blades.values())
 
-    A cloud with a `voxel` in its `meta` is a visual hull, which fills a blade's hollows and stops short of its edges.
+    A cloud with a `voxel` in its `meta` is a visual hull, whose points stop short of a blade's edges.
     Where `meta` gives the `form` as inflorescence, round blades are siliques, and their sheets are cuts along them.
     """
     if cloud.blade is None:

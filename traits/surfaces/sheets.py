@@ -15,28 +15,24 @@ _SAMPLE = 1000  # Points that settle the shape. All of them draw the outline.
 _POINTS_A_PIECE, _MOST_PIECES = 20, 36  # The spline follows folds and ruffles, but not noise.
 _ROUNDS = 3
 _FIRST_BENDING, _BENDING = 0.01, 0.0005  # The first map is rough, so the first sheet is stiffer.
-_FIRST_WAVING, _WAVING = 0.1, 7.0  # Lumps no higher than the layer of points is thick are not the blade's own.
+_FIRST_WAVING, _WAVING = 0.1, 3.0  # Lumps no higher than the layer of points is thick are not the blade's own.
 _ROUND, _ROD_BENDING = 0.5, 1.0  # A solid this round in section gets a flat sheet through its middle.
 _STRAY = 6.0  # Mean heights above the sheet beyond which a point is no part of it.
 _NEVER_STRAY = 0.15  # Widths of the blade. A tip may droop this far from a stiff sheet.
 _STEPS = 22  # Steps of the chart along the side of a square of the blade's area: about 1,000 triangles.
-_MOST_STEPS = 300
+_FEWEST_STEPS_ACROSS, _MOST_STEPS_ALONG = 6, 300
+_STRAP_DISC = 0.7  # Widths. The disc for a blade six times as long as wide; it shrinks to nothing at three times.
 _DISC = 2.35  # Point spacings. A disc of this radius rolls round scattered points without falling in.
 _GAP_QUANTILE = 0.8  # Large gaps count, since evenly thinned points have none and lie nearer the edge.
 _SCAN_MARGIN = 0.5  # Point spacings between a scan's outermost points and the true edge.
 _SCRAP = 0.05  # An island smaller than this share of the blade is a stray patch.
 
-# A visual hull. Lengths are in voxels.
-_HULL_DISC = 1.5
-_HULL_MARGIN = 1.0  # A hull's edge is a wedge, whose tip slips between the voxels' centres.
-_HULL_EXCESS = 0.6  # Where a hull is thick, it also overhangs the edge by this share of its half thickness.
-_LAST_WAVING = 30.0
-_SAG = 6.0
-_ROOM = 1.3
-_THIN = 3.0
-_FINER = 0
-_Q = 1
-_DP = 1
+# A visual hull.
+_HULL_DISC = 1.5  # Voxels. The least disc, which bridges where a blade slips between the voxels' centres.
+_HULL_MARGIN = 1.0  # Voxels. A hull's edge is a wedge, whose tip holds no centre.
+_HULL_EXCESS = 0.5  # Where a hull is thick, it also overhangs the edge by this share of its half thickness.
+_HULL_WAVING, _HULL_SPANS = 3.0, 2  # The last fit has this many more pieces each way, to follow thin rims.
+_THINNESS = 3.0  # The power of the thickness by which a place in the hull loses weight.
 
 
 class Sheet(NamedTuple):
@@ -64,9 +60,10 @@ def fit_sheet(points: np.ndarray, voxel: float | None, is_solid: bool) -> Sheet 
     spline, flat, heights = shape
     length, width = _sides(flat)
     even_spacing = np.sqrt(length * width / len(flat))
-    step = max(min(np.sqrt(length * width) / _STEPS, width / 6), even_spacing / 2, length / _MOST_STEPS)
+    step = min(np.sqrt(length * width) / _STEPS, width / _FEWEST_STEPS_ACROSS)
+    step = max(step, even_spacing / 2, max(np.ptp(flat[:, 0]), np.ptp(flat[:, 1])) / _MOST_STEPS_ALONG)
     # A strap has smooth margins, so a bite out of one is a hole in the scan. A broad blade may have lobes.
-    smoothing = 0.7 * width * min(max(length / width / 3 - 1, 0), 1)
+    smoothing = _STRAP_DISC * width * min(max(length / width / 3 - 1, 0), 1)
     chart = Chart.round(flat, step, max(3 * even_spacing, smoothing) + 2 * step + (voxel or 0))
     places = chart.in_steps(flat)
     gaps = gaps_to_points(places, *chart.shape)
@@ -87,7 +84,7 @@ def fit_sheet(points: np.ndarray, voxel: float | None, is_solid: bool) -> Sheet 
     if np.count_nonzero(depth > 0) < 2:
         return None
     if voxel and np.count_nonzero(depth > 0) > _POINTS_A_PIECE:
-        spline = _settle_in_hull(spline, chart, depth > 0, layer, width, voxel)
+        spline = _settle_in_hull(spline, chart, depth > 0, layer, voxel)
     return Sheet(spline, chart, depth, 2 * float(layer.half[depth > 0].mean()))
 
 
@@ -139,25 +136,11 @@ def _layer(sums: np.ndarray, reach: float) -> _Layer:
     return _Layer(count, heights / count, np.sqrt(np.maximum(squares / count - (heights / count) ** 2, 0)))
 
 
-def _settle_in_hull(
-    spline: Spline, chart: Chart, inside: np.ndarray, layer: _Layer, width: float, voxel: float
-) -> Spline:
-    """Refit a sheet to what silhouettes really show. They pin it where the hull is thin, and on its convex side.
-
-    No silhouette sees into a fold or a cup, so the hull fills it, and the middle of the hull is too flat.
-    """
+def _settle_in_hull(spline: Spline, chart: Chart, inside: np.ndarray, layer: _Layer, voxel: float) -> Spline:
+    """Refit a sheet to what the silhouettes really show: they pin it where the hull is thin, and nowhere else."""
     nodes = chart.in_mm(np.argwhere(inside))
-    points, normals = spline.at(nodes), spline.normals(nodes)
-    grid = np.zeros((*chart.shape, 4), np.float32)
-    grid[inside] = np.column_stack([points, np.ones(len(points))])
-    around = blur(grid, width / 4 / chart.step)[inside]
-    bulge = np.einsum("ij,ij->i", points - around[:, :3] / around[:, 3:], normals)
     density, middle, half = (values[inside] for values in layer)
-    room = np.maximum(_ROOM * half - 0.3 * voxel, 0)
-    points += (middle + np.clip(_SAG * bulge, -room, room))[:, None] * normals
-    weights = np.minimum(density / density.mean(), 1) ** _DP / (half + _Q * voxel) ** _THIN
-    spans, waving = (
-        np.subtract(spline.controls.shape[:2], 2) + _FINER,
-        _LAST_WAVING * half.mean() ** 2 / spline.pitch.prod(),
-    )
-    return fit_spline(points, nodes, weights, spans, _BENDING, waving)
+    points = spline.at(nodes) + middle[:, None] * spline.normals(nodes)
+    weights = np.minimum(density / density.mean(), 1) / (half + voxel) ** _THINNESS
+    waving = _HULL_WAVING * half.mean() ** 2 / spline.pitch.prod()
+    return fit_spline(points, nodes, weights, spline.spans + _HULL_SPANS, _BENDING, waving)

@@ -17,6 +17,11 @@ class Spline(NamedTuple):
     corner: np.ndarray
     pitch: np.ndarray
 
+    @property
+    def spans(self) -> np.ndarray:
+        """(2,) the number of pieces along and across."""
+        return np.subtract(self.controls.shape[:2], 2)
+
     def at(self, flat: np.ndarray) -> np.ndarray:
         """(N, 3) the sheet's points at places `flat` (N, 2) on the map."""
         return _evaluate(*self, flat)
