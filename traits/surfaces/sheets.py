@@ -61,7 +61,9 @@ def fit_sheet(points: np.ndarray, voxel: float | None, is_solid: bool) -> Sheet 
     length, width = _sides(flat)
     even_spacing = np.sqrt(length * width / len(flat))
     step = min(np.sqrt(length * width) / _STEPS, width / _FEWEST_STEPS_ACROSS)
-    step = max(step, even_spacing / 2, max(np.ptp(flat[:, 0]), np.ptp(flat[:, 1])) / _MOST_STEPS_ALONG)
+    step = max(
+        step, even_spacing / 2, (voxel or 0) / 4, max(np.ptp(flat[:, 0]), np.ptp(flat[:, 1])) / _MOST_STEPS_ALONG
+    )
     # A strap has smooth margins, so a bite out of one is a hole in the scan. A broad blade may have lobes.
     smoothing = _STRAP_DISC * width * min(max(length / width / 3 - 1, 0), 1)
     chart = Chart.round(flat, step, max(3 * even_spacing, smoothing) + 2 * step + (voxel or 0))
