@@ -15,7 +15,7 @@ from phytoscan.app.batch.runner import Runner, open_runner
 from phytoscan.app.batch.sources import find_scans
 from phytoscan.app.experiments.design import Design, read_design
 from phytoscan.app.experiments.matching import Matcher
-from phytoscan.core.errors import InputError
+from phytoscan.core.errors import InputError, describe
 from phytoscan.core.formats.files import PathLike
 from phytoscan.core.formats.tables import column_key
 
@@ -73,7 +73,7 @@ def run(
     named = [captures] if isinstance(captures, str | OsPath) else list(captures or ())
     folder, sources = Path(output).resolve(), [Path(source).resolve() for source in named]
     sheet = None if design is None else read_design(design)
-    matcher = sheet and Matcher(sheet)
+    matcher = Matcher(sheet) if sheet else None
     found = list(dict.fromkeys(find_scans(sources or (matcher.files() if matcher else ()), folder, bool(watch))))
     if not watch:
         _check_scans(found, sources, folder, sheet)
@@ -84,7 +84,7 @@ def run(
         runner.publisher.by = factors or runner.publisher.by
         results = runner.update(found, matcher)
         if watch:
-            results = _watch(runner, sources, design, results, threading.Event() if watch is True else watch)
+            results = _watch(runner, sources, sheet, results, threading.Event() if watch is True else watch)
         return Batch(sorted(results, key=Result.order), runner.processed, Path(output) / REPORT)
 
 
@@ -114,27 +114,40 @@ def _checked_factors(by: Sequence[str], sheet: Design | None) -> list[str]:
 
 
 def _watch(
-    runner: Runner, sources: list[Path], design: PathLike | None, first: list[Result], stop: threading.Event
+    runner: Runner, sources: list[Path], sheet: Design | None, first: list[Result], stop: threading.Event
 ) -> list[Result]:
     log.info("Watching for new scans. Ctrl-C ends the run.")
     keys = {result.key for result in first}
     # A scan that is still being copied in fails or is cut short, so a cloud or a failed capture is tried again
     # when it changes. None stands for a capture that is done.
     states: dict[Path, object] = {Path(r.capture): None for r in first if not r.failure and Path(r.capture).is_dir()}
+    sheet_state = file_state(sheet.path) if sheet else []
     try:
         while not stop.wait(WATCH_SECONDS):
-            present = set(find_scans(sources, runner.planner.output, whole_only=True))
+            if sheet and (state := file_state(sheet.path)) != sheet_state:
+                sheet, sheet_state = _read_again(sheet), state
+                states.clear()
+            named = sources or [row.file for row in (sheet.rows if sheet else ()) if row.file]
+            present = set(find_scans(named, runner.planner.output, whole_only=True))
             states = {path: state for path, state in states.items() if path in present}
             now = {path: _contents(path) for path in present if states.get(path, ()) is not None}
             if changed := sorted(path for path in now if states.get(path) != now[path]):
-                matcher = None if design is None else Matcher(read_design(design))
-                results = runner.update(changed, matcher)
+                results = runner.update(changed, Matcher(sheet) if sheet else None)
                 keys.update(result.key for result in results)
                 states |= {path: now[path] for path in changed}
                 states |= {Path(r.capture): None for r in results if not r.failure and Path(r.capture).is_dir()}
     except KeyboardInterrupt:
         log.info("Stopped watching.")
     return [result for key, result in runner.ledger.results.items() if key in keys]
+
+
+def _read_again(sheet: Design) -> Design:
+    """A sheet that is half saved or mistyped must not end the night's run."""
+    try:
+        return read_design(sheet.path)
+    except (InputError, OSError) as error:
+        log.warning("%s. The sheet is used as it was before.", describe(error))
+        return sheet
 
 
 def _contents(scan: Path) -> list[tuple[str, list[int]]]:

@@ -23,7 +23,7 @@ class Mark(NamedTuple):
     x: float
     y: float
     text: str = ""
-    interval: tuple[float, float] | None = None
+    interval: tuple[float | None, float | None] | None = None
     is_doubtful: bool = False
     link: str = ""
 

@@ -13,7 +13,9 @@ from phytoscan.core.formats.tables import MISSING, Table
 _SERIAL_START = datetime(1899, 12, 30)
 _SERIALS = (25_000, 80_000)  # 1968 to 2119
 
-_DAY = re.compile(r"(?:day|d|das|dap|dat|t)?[\s_]*([+-]?\d+(?:[.,]\d+)?)\s*(?:days?|d|das|dap|dat)?", re.IGNORECASE)
+_DAY = re.compile(
+    r"(?:day|d|das|dap|dat|t)?[\s_]*([+-]?\d+(?:[.,]\d+)?(?:e[+-]\d\d?)?)\s*(?:days?|d|das|dap|dat)?", re.IGNORECASE
+)
 _YEAR_LAST = re.compile(r"(?<![\d:/.-])(\d{1,2})\s*([/.-])\s*(\d{1,2})\s*\2\s*(\d{4}|\d{2})(?!\d)")
 _CLOCK = re.compile(r"\d{1,2}:\d{2}(:\d{2})?\s*([ap]\.?m\.?)?|\d{1,2}\s*[ap]\.?m\.?", re.IGNORECASE)
 

@@ -76,7 +76,16 @@ def read_design(path: PathLike) -> Design:
             levels = {name: cells[i] for name, cells in factors.items()}
             description = Description(plants[i], days[i], times[i], *_checked(kinds[i], units[i], ups[i]), levels)
         rows.append(Row(line, _locate(folder, files[i]) if files[i] else None, description))
+    _refuse_contradictions(path, rows)
     return Design(Path(path), rows)
+
+
+def _refuse_contradictions(path: PathLike, rows: list[Row]) -> None:
+    seen: dict[tuple[object, ...], Row] = {}
+    for row in rows:
+        first = seen.setdefault((row.file, row.description.plant, row.description.day, row.description.time), row)
+        if first.description != row.description:
+            raise InputError(f"{path}: {first} and {row} say different things of the same scan")
 
 
 def _read_table(path: PathLike) -> Table:

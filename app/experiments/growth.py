@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from statistics import fmean, linear_regression, stdev
+from statistics import fmean, linear_regression
 from typing import NamedTuple
+
+import numpy as np
 
 from phytoscan.app.batch.results import plant_folder, read_rows
 from phytoscan.app.experiments.timeline import Series, Visit
@@ -81,7 +83,7 @@ def mean_of(values: Sequence[float]) -> Mean:
         return Mean(values[0], None, None, None, 1)
     from scipy.special import stdtrit
 
-    mean, sd = fmean(values), stdev(values)
+    mean, sd = fmean(values), float(np.std(values, ddof=1))
     reach = float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)) * sd / len(values) ** 0.5
     return Mean(mean, mean - reach, mean + reach, sd, len(values))
 

@@ -26,6 +26,7 @@ MAX_COLOURS, MAX_PANELS = 20, 12
 MAX_FAINT_LINES = 60  # In a chart with more plants, their own lines would hide the means.
 # A mean is drawn only for a day on which this share of its plants was scanned, or the curve would leap between subsets.
 MIN_SCANNED = 2 / 3
+MIN_FOR_INTERVAL = 3  # That of two plants would span the chart. The tables have it.
 _LIKELY_COLOURS = ("treatment", "treatments", "condition", "group")
 _LIKELY_PANELS = ("kind", "species", "crop", "genotype", "variety", "cultivar", "accession")
 
@@ -118,7 +119,7 @@ class Report:
         marks = []
         for _, day, _, mean in group_means(of_trait, ()):
             if day is not None and mean.plants >= MIN_SCANNED * plants:
-                interval = None if mean.low is None or mean.high is None else (mean.low, mean.high)
+                interval = (mean.low, mean.high) if mean.plants >= MIN_FOR_INTERVAL else None
                 text = f"{level}, day {day:g}: {mean.mean:.4g}, n = {mean.plants}"
                 marks.append(Mark(day, mean.mean, text, interval, day in doubtful))
         return marks

@@ -129,10 +129,16 @@ def test_plant_ids_stay_text(tmp_path):
     assert "&lt;b&gt;" in (out / "report.html").read_text()
 
 
-def test_both_rigs_in_one_run(tmp_path):
+def test_both_rigs_in_one_run(tmp_path, cli):
     scan("turntable-sim", "rice", tmp_path / "in/rice", settings={"scan": {"stops": 4}, "simulation": {"scale": 0.5}})
     make_capture(tmp_path / "in/tomato", "tomato")
-    assert not run(tmp_path / "in", tmp_path / "out", strict=True, refine=False, jobs=1).failed
+    options = ["--strict", "--no-refine", "--sigma", 0.4, "--set", "decoding.contrast=0.05", "--jobs", 1]
+    assert cli("run", tmp_path / "in", *options, "-o", tmp_path / "out").code == 0
+    rice, tomato = (
+        json.loads(path.read_text())["made_with"] for path in sorted(tmp_path.glob("out/plants/*/result.json"))
+    )
+    assert (rice["kind"], rice["sigma"], rice["decoding"]["contrast"], "strict" in rice) == ("rice", 0.4, 0.05, False)
+    assert (tomato["kind"], tomato["strict"], "sigma" in tomato) == ("plant", True, False)
     traits = {(row["plant"], row["trait"]) for row in rows(tmp_path / "out/traits.csv") if row["value"]}
     assert {("rice", "panicle_length"), ("tomato", "leaf_count")} <= traits
 

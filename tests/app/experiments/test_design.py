@@ -70,6 +70,7 @@ def test_times_of_day_and_spreadsheet_serials(tmp_path):
         ("plant,kind\np,potato\n", "line 2: kind must be one of"),
         ("plant,units\np,inch\n", "line 2: units must be one of"),
         ("file,plant,day\n,,3\n", "line 2: it names neither a file nor a plant"),
+        ("file,light\na.ply,sun\na.ply,shade\n", "line 3 .a.ply. say different things"),
         ("pot,day\n1,2\n", "needs a column named file, or one named plant"),
     ],
 )
