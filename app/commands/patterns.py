@@ -17,7 +17,7 @@ Angles = Annotated[str | None, Option(metavar="A,B,...", help="Each stop's angle
 Step = Annotated[float | None, Option(metavar="DEGREES", help="The turn from one stop to the next.")]
 
 
-def _angles(text: str | None) -> list[float] | None:
+def parse_angles(text: str | None) -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in re.split(r"[,;\s]+", text.strip(" ,;"))]
     except ValueError as error:
@@ -68,7 +68,7 @@ def patterns(
         patterns,
         calibration,
         output,
-        angles=_angles(angles),
+        angles=parse_angles(angles),
         step=step,
         projector=projector_size(projector) if projector else None,
         keys=_keys(key or []),
@@ -101,7 +101,7 @@ def stitch(
     result = stitch(
         clouds,
         output,
-        angles=_angles(angles),
+        angles=parse_angles(angles),
         step=step,
         units=units,
         up=up,

@@ -7,8 +7,7 @@ from typer import Option
 
 from phytoscan.app.commands.files import imports
 from phytoscan.app.commands.options import output_option
-from phytoscan.app.commands.patterns import Angles
-from phytoscan.app.commands.patterns import _angles as parse_angles
+from phytoscan.app.commands.patterns import Angles, parse_angles
 
 Cameras = Annotated[
     Path | None,

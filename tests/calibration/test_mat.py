@@ -3,9 +3,12 @@ import pytest
 
 from benchmarks.calibration_scenes import walk_round_mat
 from phytoscan.calibration.mat import pose_from_mat
+from phytoscan.calibration.mat_print import paint_out_mat
 from phytoscan.calibration.targets.boards import MATS, parse_board
 from phytoscan.calibration.targets.printing import board_picture
 from phytoscan.core.errors import InputError
+from phytoscan.simulation.booth import render_silhouettes
+from phytoscan.simulation.turntable_rig import cylinder
 
 
 def loaders(pictures):
@@ -32,6 +35,16 @@ def test_a_calibration_board_is_never_taken_for_a_mat_with_other_squares():
         pose_from_mat(loaders(pictures))
     found = pose_from_mat(loaders(pictures), "charuco:10x8:32")
     assert np.linalg.norm(found.cameras[0].centre - truth[0].centre) < 7
+
+
+@pytest.mark.parametrize("colour", [(45, 60, 30), (18, 18, 17)], ids=["leaf", "black pot"])
+def test_the_print_is_painted_out_and_what_stands_before_it_stays(colour):
+    (camera, *_), pictures = walk_round_mat(MATS["a3"], 1, np.random.default_rng(0))
+    thing = render_silhouettes(cylinder(120, 160), [camera])[0]
+    picture = np.where(thing[..., None], np.uint8(colour), pictures[camera.name])
+    dark = paint_out_mat(picture, camera, parse_board(MATS["a3"])).max(axis=2) < 80
+    assert np.count_nonzero(dark & ~thing) < 0.1 * np.count_nonzero((picture.max(axis=2) < 80) & ~thing)
+    assert dark[thing].mean() > 0.995
 
 
 def test_a_mat_is_blank_in_the_middle():
