@@ -58,10 +58,11 @@ CASES = [
     ("labels roles @model.safetensors other=leaf", {"--output": ".safetensors"}),
     (
         "traits @clouds/c.ply --kind tomato --compare @ruler.csv",
-        {"--output": ".csv", "--skeleton": ".csv", "--picture": ".png"},
+        {"--output": ".csv", "--skeleton": ".csv", "--picture": ".png", "--mesh": ".ply"},
     ),
     ("compare @traits.csv @ruler.csv", {"--output": ".csv", "--plot": ".png"}),
     ("run @capture --calibration @rig.json --model @model.safetensors", {"--output": FOLDER}),
+    ("run --design @design.csv", {"--output": FOLDER}),
     ("view @a.ply", {"--output": ".html"}),
     ("view @capture", {"--output": ".html"}),
     (f"station {LIVE} --list @ids.txt --no-browser", {"--output": FOLDER}),
@@ -122,6 +123,7 @@ def originals(tmp_path_factory):
         "recipe.toml": "epochs = 1\n",
         "study.toml": 'dataset = "dataset.toml"\n[[method]]\nname = "a"\nmodel = "pointnet"\n',
         "traits.csv": "plant,height\na,50\n",
+        "design.csv": "file,day\na.ply,1\n",
         "ruler.csv": "plant,height\na,48\n",
     }
     for name, text in texts.items():
