@@ -1,5 +1,6 @@
-"""How true the booth's silhouettes and hulls are, and its memory on very large jobs."""
+"""How true silhouettes and hulls are, and the memory of very large jobs. `--full` adds COLMAP, which takes minutes."""
 
+import sys
 import tempfile
 from dataclasses import replace
 from itertools import product
@@ -8,10 +9,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from benchmarks.baselines import BOUNDS, tomato_scene
 from benchmarks.booth_data import maize_plants, simulated_capture, tomato_capture
 from benchmarks.timing import measure_command, print_table, real_data
+from phytoscan.app import import_views, reconstruct
+from phytoscan.core import Capture, Reconstruction
 from phytoscan.core.camera import Camera
 from phytoscan.core.formats.files import list_files, read_json
 from phytoscan.core.formats.images import read_image
@@ -71,6 +75,32 @@ def tomato(folder: Path) -> None:
     print_table("Real tomato, strict, 1 mm", ["Voxels", "Points"], [[strict["voxels"], strict["points"]]])
 
 
+def green_covered(capture: Capture, result: Reconstruction, every: int = 6) -> float:
+    """The least share, in some views, of the green pixels above the rosette that lie within 4 pixels of the cloud."""
+    shares = []
+    for view, used in list(zip(capture.views(), result.summary["cameras"], strict=True))[::every]:
+        red, green, blue = np.moveaxis(capture.load(capture.frame_of(view, "colour"))[:750].astype(int), 2, 0)
+        pixels = np.argwhere((green > blue + 40) & (green > red))[:, ::-1]
+        shares.append(np.mean(KDTree(Camera.from_dict(used).project(result.cloud.xyz)).query(pixels)[0] < 4))
+    return float(min(shares))
+
+
+def arabidopsis(folder: Path, scratch: Path) -> None:
+    ways = {"COLMAP folder": {"cameras": folder / "colmap", "units": "mm"}}
+    if "--full" in sys.argv:
+        ways["Photographs and a radius"] = {"cameras": None, "radius": 300}
+    rows = []
+    for name, poses in ways.items():
+        capture = import_views(output=scratch / name, images=folder / "images", **poses)
+        result = reconstruct(capture)
+        xyz, flags = result.cloud.xyz, " ".join(result.summary["flags"])
+        pieces, covered = count_pieces(xyz, result.cloud.meta["voxel"]), 100 * green_covered(capture, result)
+        rows.append([name, len(capture.views()), len(xyz), pieces, float(np.ptp(xyz[:, 2])), covered, flags])
+    print_table(
+        "Real Arabidopsis", ["From", "Views", "Points", "Pieces", "Height, mm", "Green covered, %", "Flags"], rows
+    )
+
+
 def ring_cameras(count: int) -> list[Camera]:
     """Three rings of the booth's own camera."""
     lens, cameras = booth_calibration().cameras[7], []
@@ -100,6 +130,8 @@ def main() -> None:
         tomato(folder)
     maize()
     with tempfile.TemporaryDirectory() as scratch:
+        if folder := real_data("arabidopsis-photos"):
+            arabidopsis(folder, Path(scratch))
         large_jobs(Path(scratch))
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from benchmarks.baselines import BOUNDS, Scene, dense_carving_seconds, tomato_scene
 from benchmarks.booth_data import maize_plants, tomato_capture
-from benchmarks.timing import best_of, measure_command, print_table
+from benchmarks.timing import best_of, measure_command, print_table, real_data
+from phytoscan.app import import_views
 from phytoscan.app.clouds.carve import load_booth
 from phytoscan.core.capture import read_capture
 from phytoscan.core.errors import MissingDependencyError, import_open3d
@@ -82,10 +83,19 @@ def maize_rows(baseline: float) -> list[list[object]]:
     return rows
 
 
+def arabidopsis_rows(folder: Path, baseline: float) -> list[list[object]]:
+    if not (source := real_data("arabidopsis-photos")):
+        return []
+    capture = import_views(source / "colmap", folder / "arabidopsis", source / "images", units="mm").folder
+    seconds, peak = min(measure_command("reconstruct", capture, "-o", folder / "a.ply") for _ in range(3))
+    return [["`phytoscan reconstruct`, real Arabidopsis, 60 photographs", seconds, seconds / baseline, peak]]
+
+
 def main() -> None:
     scene, baseline = tomato_scene(), dense_carving_seconds()
     with tempfile.TemporaryDirectory() as folder:
         jobs = whole_job_rows(Path(folder), baseline) + maize_rows(baseline)
+        jobs += arabidopsis_rows(Path(folder), baseline)
     print_table(
         f"Carving 15 masks, 400 x 400 x 700 mm ({scene.source})",
         ["Carver", "Voxel, mm", "Seconds", "Times as fast as the baseline"],

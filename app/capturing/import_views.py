@@ -86,6 +86,8 @@ def import_views(
         raise InputError("the poses come from --cameras or from --mat, not both")
     if cameras is None and units:
         raise InputError("--units describes the poses in --cameras. Without those, use a mat or give a known length")
+    if cameras is None and not known and (up or any(shift)):
+        raise InputError("a mat sets the origin and which way is up, so --up and --shift do not go with it")
     check_outputs(folders=[output])
     refuse_overwrite(Path(output))
     sources: dict[Role, PathLike | None] = {"colour": images, "mask": masks, "background": backgrounds}
@@ -106,8 +108,6 @@ def import_views(
         if bounds is not None:
             plan = replace(plan, calibration=replace(plan.calibration, bounds=np.reshape(bounds, (2, 3))))
         plan.facts.update(facts, scale_given=bool(known or units))
-        if "floor" in facts:
-            plan.facts["floor"] += shift[2]
         return _write(plan, output, plant or Path(output).resolve().name, time)
 
 
@@ -141,7 +141,7 @@ def _find_poses(
             raise InputError(str(error) if mat else f"{str(error).rstrip('.')}. {others}") from error
     for name, reason in poses.left_out.items():
         log.info("%s: %s.", name, reason)
-    return StoredCameras(poses.calibration, per_picture=True), photographs, {"cameras": str(poses.mat), "floor": 0.0}
+    return StoredCameras(poses.calibration, per_picture=True), photographs, {"mat": str(poses.mat)}
 
 
 def _plan_views(

@@ -13,7 +13,7 @@ from phytoscan.core.capture import Capture, Role
 from phytoscan.core.cloud import Reconstruction
 from phytoscan.core.formats.clouds.dispatch import write_mesh
 from phytoscan.core.formats.files import PathLike
-from phytoscan.core.formats.images import read_image, to_eight_bits
+from phytoscan.core.formats.images import as_rgb8, read_image, to_eight_bits
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.carving.settings import BoothSettings
@@ -58,7 +58,22 @@ def load_booth(
         stored = {camera: read_image(path) for camera, path in paths.items() if path.is_file()}
         backgrounds = [stored.get(v.source) if own is None else own for v, own in zip(views, backgrounds, strict=True)]
     images, backgrounds = to_eight_bits(images, backgrounds)
+    if mat := capture.devices.get("imported", {}).get("mat"):
+        images = _without_print(images, [view.camera for view in capture.views()], mat)
     return BoothFrames([view.camera for view in views], images, masks, backgrounds)
+
+
+def _without_print(images: list[np.ndarray | None], cameras: list[Camera], mat: str) -> list[np.ndarray | None]:
+    """Photographs with blank paper in place of a mat's ink, which would be carved as plant."""
+    from phytoscan.calibration.mat_print import paint_out_mat
+    from phytoscan.calibration.targets.boards import parse_board
+
+    board = parse_board(mat)
+
+    def paint(image: np.ndarray | None, camera: Camera) -> np.ndarray | None:
+        return None if image is None else paint_out_mat(as_rgb8(image), camera, board)
+
+    return parallel_map(lambda view: paint(*view), zip(images, cameras, strict=True))
 
 
 def carve_capture(
@@ -73,13 +88,8 @@ def carve_capture(
     watch, views = Stopwatch(), capture.views(calibration)
     imported = capture.devices.get("imported", {})
     # Masks hold no table, so nothing needs cutting from them, and a calibration may only have guessed its height.
-    floor = (
-        None
-        if len(capture.select("mask")) == len(views)
-        else 0.0
-        if capture.rig_kind.has_table
-        else imported.get("floor")
-    )
+    on_table = capture.rig_kind.has_table or "mat" in imported
+    floor = 0.0 if on_table and len(capture.select("mask")) < len(views) else None
     if settings.bounds is None and calibration.bounds is not None:
         settings = replace(settings, bounds=tuple(np.ravel(calibration.bounds)))
     with watch("read"), ThreadPoolExecutor(1) as reader:

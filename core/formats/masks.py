@@ -21,7 +21,7 @@ _RIM_SHARE = 0.6  # Of a mask's rim. A plant that covers more is not taken for t
 _MAX_THIN_CLASSES = 8  # More levels than this, all without a flat patch, are blur and not class numbers.
 _PATCH_PX = 7  # The side of a flat patch. JPEG's ringing is never flat for so long.
 _PATCH_SHARE = 0.005  # Of the marked pixels: how many flat patches make a level a class.
-_MAX_CUT_OUT_SHARE = 0.6  # Of the frame. A photograph that is more opaque has a transparent border, not a mask.
+_MAX_CUT_OUT_SHARE = 0.6  # Of the frame. A picture that is more opaque has a transparent border, not a mask.
 
 
 def find_backdrop(masks: Iterable[np.ndarray]) -> Colour:
@@ -29,9 +29,11 @@ def find_backdrop(masks: Iterable[np.ndarray]) -> Colour:
 
     It is settled for all views at once, so that a single inverted mask is still noticed as one.
     """
-    rims = [_rim_colour(mask) for mask in masks if mask.dtype != bool]
-    colour, votes = Counter(rims).most_common(1)[0] if rims else (None, 0)
-    return colour if colour is not None and 2 * votes > len(rims) else BLACK
+    rims = [(_rim_colour(mask), mask) for mask in masks if mask.dtype != bool]
+    # A picture of one colour shows no backdrop.
+    colours = [rim for rim, mask in rims if rim in (None, BLACK) or (mask != mask[0, 0]).any()]
+    colour, votes = Counter(colours).most_common(1)[0] if colours else (None, 0)
+    return colour if colour is not None and 2 * votes > len(colours) else BLACK
 
 
 def _rim_colour(mask: np.ndarray) -> Colour | None:
@@ -91,13 +93,16 @@ def _mask_pixels(path: Path) -> np.ndarray:
     image = read_image(path, alpha=True)
     if image.ndim == 2 or image.shape[2] == 3:
         return image
-    return np.ascontiguousarray(image[..., 3] if _varies(image[..., 3]) else image[..., :3])
+    in_alpha = _varies(image[..., 3])
+    if in_alpha and (opaque := image[..., 3] > 0).mean() >= _MAX_CUT_OUT_SHARE:
+        # A mask that was turned or undistorted has a transparent border, and is still drawn in its colours.
+        in_alpha = not 2 <= len(np.unique(image[::4, ::4, 1][opaque[::4, ::4]])) <= _MAX_THIN_CLASSES
+    return np.ascontiguousarray(image[..., 3] if in_alpha else image[..., :3])
 
 
 def backdrop_of_files(paths: Sequence[Path], sample: int = 9) -> Colour:
-    """`find_backdrop` for mask files, from a `sample` of them. A file of one colour shows no backdrop."""
-    pictures = (_mask_pixels(path) for path in paths[:: max(1, len(paths) // sample)])
-    return find_backdrop(picture for picture in pictures if (picture != picture[0, 0]).any())
+    """`find_backdrop` for mask files, from a `sample` of them."""
+    return find_backdrop(map(_mask_pixels, paths[:: max(1, len(paths) // sample)]))
 
 
 def read_mask(path: Path, backdrop: Colour = BLACK) -> np.ndarray:

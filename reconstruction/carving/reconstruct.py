@@ -26,6 +26,7 @@ from phytoscan.reconstruction.views.visibility import sample_views
 
 MAX_CLOUD_BYTES = 6 * 10**9
 
+_LEAST_DROP = 0.05  # Of the cameras' distance: three degrees.
 _POINT_BYTES, _VIEW_BYTES = 27, 4  # A point's position, normal and colour; and its colour and visibility in a view.
 
 
@@ -76,7 +77,9 @@ def choose_grid(cameras: Sequence[Camera], settings: BoothSettings, floor: float
     if settings.bounds is not None:
         return Grid.from_bounds(settings.bounds, settings.voxel or find_shared_volume(cameras).voxel)
     shared = find_shared_volume(cameras)
-    if floor is not None and shared.bounds[0, 2] < floor < shared.bounds[1, 2]:
+    # A table that is level with the cameras leaves nothing to cut, and is more likely a guess from a board on a pole.
+    below_cameras = np.median([camera.centre[2] for camera in cameras]) - _LEAST_DROP * shared.distance
+    if floor is not None and shared.bounds[0, 2] < floor < min(shared.bounds[1, 2], below_cameras):
         shared = replace(shared, bounds=np.maximum(shared.bounds, [-np.inf, -np.inf, floor]))
     return shared.grid(settings.voxel or shared.voxel)
 

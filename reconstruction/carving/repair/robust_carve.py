@@ -30,6 +30,7 @@ _SOUND_POSES_PX = 0.4  # By which outline rays miss when only the pixel grid is 
 _LEAST_SHIFT_PX = 2.0  # Uneven silhouettes alone move a fitted pose by less.
 _POSE_RAYS = 2000
 _MAX_SLACK_PX = 6.0  # How far from a silhouette a thin part is looked for.
+_SWAYING_FROM_PX = 0.7  # By which outline rays miss. With less, only thin parts are lost, and nothing is shaved.
 _SWAY_PX = 2  # How far a stalk strays from its place between many views, once their poses are corrected.
 _SWAYING_VIEWS = 0.15  # Of many views: how many may see a voxel within `_SWAY_PX` of their silhouette, not on it.
 _HOLED_VIEWS = 0.03  # Of many views: how many may have a hole in their silhouette, where a stem lies in shade.
@@ -147,7 +148,7 @@ def _lost(attempt: _Attempt, fit: PoseFit) -> list[int]:
 def _with_thin_parts(attempt: _Attempt, miss_px: float) -> Hull:
     """The hull with what it lacks put back, where outline rays pass `miss_px` from the other silhouettes."""
     cameras, masks, quorum, hull = attempt.cameras, attempt.masks, attempt.shared.quorum, attempt.hull
-    if attempt.many and attempt.poor:
+    if attempt.many and miss_px > _SWAYING_FROM_PX:
         # Each view shaves its own error off a stalk, so some of many must be forgiven. A broad leaf would swell
         # without end, which is why they are forgiven only a few pixels.
         forgiving = carve(cameras, masks, hull.grid, quorum, attempt.share_of_views(_SWAYING_VIEWS))
@@ -176,7 +177,7 @@ def _mend(attempt: _Attempt, masks: Sequence[np.ndarray]) -> Carving:
                     lost, "its pose is too far off its calibration to be corrected"
                 )
                 return _mend(_screen(_Attempt(start.all_cameras, start.all_masks, start.grid, left_out)), masks)
-        miss_px = fit.after_px
+        miss_px = fit.before_px if attempt.many and not shifts else fit.after_px
     hull = carved = attempt.cleaned()
     if attempt.poor or (attempt.many and attempt.agreement.denied > _MAX_DENIED):
         hull = _with_thin_parts(attempt, miss_px)

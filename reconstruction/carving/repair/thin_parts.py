@@ -16,14 +16,15 @@ from phytoscan.reconstruction.carving.hull import Hull
 from phytoscan.reconstruction.carving.packed_masks import Masks, grow_masks
 from phytoscan.reconstruction.carving.repair.bridging import MAX_COST, join_pieces
 from phytoscan.reconstruction.carving.surface import surface_points
-from phytoscan.reconstruction.carving.volume import Grid
-from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, pinhole, pixel_size, project
+from phytoscan.reconstruction.carving.volume import MANY_VIEWS, Grid
+from phytoscan.reconstruction.views.lens_table import count_views, lens_of, lens_table, pinhole, pixel_size, project
 
 _MAX_CANDIDATES = 3_000_000  # Voxels: a few seconds' work.
 _HALF_DIAGONAL = 0.7  # Of a voxel's edge: how far its picture reaches from its centre.
 _SPILL = 0.35  # What covering a pixel of backdrop costs, where explaining a pixel of plant earns 1.
 _LEAST_GAINS = (0.2, 0.1, 0.05, 0.025, 0.01)  # In voxel pictures a view. The best candidates go first.
-_SURE_GAIN = 0.1  # A lone voxel that gains this much is on a stalk thinner than itself, and is no speck.
+_SURE_GAIN = 0.15  # A lone voxel that gains this much is on a stalk thinner than itself, and is no speck.
+_WELL_SEEN = 0.8  # Of the views.
 _COST_OF_SPILL = 40  # In voxels of a bridge: the cost of one whose whole picture lies on backdrop.
 
 
@@ -103,17 +104,23 @@ def _weigh(
 
 
 def _choose(
-    cameras: Sequence[Camera], masks: Masks, hull: Hull, points: np.ndarray, voxel: float, certain: np.ndarray
+    cameras: Sequence[Camera],
+    masks: Masks,
+    hull: Hull,
+    points: np.ndarray,
+    voxel: float,
+    certain: np.ndarray,
+    eligible: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which voxels at `points` (N, 3) to keep, which of them many views call for, and the share of each that spills."""
+    """Which `eligible` voxels at `points` (N, 3) to keep, which of them are sure, and how much of each spills."""
     table, covered, surface = lens_table(cameras), np.zeros_like(masks.bits), surface_points(hull)[0]
     parallel_map(
         lambda view: _draw(table[[view]], masks.select([view]), covered, surface, hull.grid.voxel), range(len(table))
     )
     scores, kept = np.zeros((2, len(points)), np.float32), certain.copy()
-    scene, waiting = (table, masks, covered, points, voxel), np.flatnonzero(~certain)
+    scene, waiting = (table, masks, covered, points, voxel), np.flatnonzero(eligible & ~certain)
     parallel_ranges(_weigh, len(waiting), *scene, waiting, np.inf, scores, kept, grain=1000)
-    spills = scores[1].copy()
+    spills = np.where(eligible, scores[1], 1)
     for least in _LEAST_GAINS:
         # A gain mostly falls as others are drawn, so only candidates that were good enough are weighed again.
         hopeful = np.flatnonzero((scores[0] > 0.8 * least) & ~kept)
@@ -145,8 +152,13 @@ def recover_thin_parts(
     loose, factor = _candidates(cameras, masks, hull, quorum, slack, misses)
     indices = loose.indices()
     certain = hull.contains(indices * factor + factor // 2)
+    # Every view had its say on the candidates. Some spread among them are enough to tell which explain anything.
+    judges = range(0, len(cameras), max(1, len(cameras) // MANY_VIEWS))
+    points = loose.grid.centres(indices).astype(np.float32)
+    # Where many views are blind, forgiving some of the rest would grow a fuzz on whatever leaves the frames.
+    eligible = count_views(cameras, points) >= _WELL_SEEN * len(cameras) if misses else np.ones(len(points), bool)
     kept, sure, spills = _choose(
-        cameras, masks, hull, loose.grid.centres(indices).astype(np.float32), loose.grid.voxel, certain
+        [cameras[view] for view in judges], masks.select(judges), hull, points, loose.grid.voxel, certain, eligible
     )
     # Among few views, rays cross by chance too often for a lone voxel to be believed.
     needed = certain | sure if misses else certain

@@ -25,7 +25,7 @@ from phytoscan.reconstruction.carving.silhouettes.table import Table, find_table
 from phytoscan.reconstruction.carving.surface import surface_points
 from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume
 
-_GLANCE_SIDE_PX = 160
+_GLANCE_SIDE_PX = 160  # The longer side of the pictures in which clutter is first looked for.
 _MOST_AT_SIDES = 0.01  # Of a silhouette, at each side: what may be neither plant nor carved away.
 _MISSES = 0.15  # Of the views: how many may deny a voxel of a coarse hull.
 _HALO_PX = 3  # Round the coarse hull's picture, where thin parts and blur are neither plant nor backdrop.
@@ -38,7 +38,7 @@ _PLANT_PRIOR = 0.05  # How much the plant's share of a colour counts in one pixe
 _BANDS = 6  # Strips of rows, each with a backdrop of its own.
 _OTHER_BANDS = 0.003  # How much the other strips' backdrop counts in one.
 _LEAST_BACKDROP = 0.15  # Of the frame. With less beside the plant, the gaps in it must serve.
-_SHEET_SIZE, _SHEET_FILL = 0.2, 0.9  # Of the frame, and of its own convex outline. What fills both is no plant.
+_SHEET_SIZE, _SHEET_FILL = 0.35, 0.9  # Of the frame, and of its own convex outline. What fills both is no plant.
 _BASE_SHARE = 0.1  # Of a plant's points: the lowest, which reach down to its pot.
 
 
@@ -100,7 +100,7 @@ class Clutter:
         plant, backdrops = self._samples(masks, points)
         pot, column = self._solid(unlike, float(np.quantile(points[:, 2], _BASE_SHARE))), self._column(points)
         if table := self._table:
-            pot = table.pot(pot)
+            pot = table.within_rim(pot)
 
         def with_pot(view: SmallView, backdrop: np.ndarray) -> np.ndarray:
             backdrop = backdrop & view.beside(pot)
@@ -115,13 +115,9 @@ class Clutter:
         if not len(points := self._solid(masks)):
             return None
         plant, backdrops = self._samples(masks, points)
-        pot = table.pot(points) if table else pot
 
         def at_full_size(image: np.ndarray, view: SmallView, backdrop: np.ndarray) -> np.ndarray:
-            mask = silhouette_from_tables(image, _band_tables(view, backdrop, plant))
-            if table:
-                table.erase_ink(mask, image, view, pot)
-            return mask
+            return silhouette_from_tables(image, _band_tables(view, backdrop, plant))
 
         return parallel_map(lambda view: at_full_size(*view), zip(self._images, views, backdrops, strict=True))
 

@@ -12,11 +12,11 @@ _LAYER_MM = 4.0  # A coarse voxel or so.
 _SMALLEST_MM = 40.0  # Of radius.
 _INNER = 0.75  # Of the table's radius. No pot reaches further out.
 _CONE_HEIGHT = 1 / 3  # Of its radius: where the cone over it has narrowed, for cameras up to 50 degrees above.
-_INK = 0.5  # Of its brightness. Darker marks cannot be told from a black pot by their colour.
+_SHADE = 0.5  # Of its brightness. What is darker cannot be told from a black pot or a shaded leaf.
 _RARE_COLOUR = 1e-4  # A share of its pixels: noise.
 _CLEARLY_GREEN = 1.15  # Green light from a wall tints a table by less.
-_FOOT_MM = 25.0  # The height at which a pot's width is taken, clear of the heaps that a hull leaves on ink.
-_TAPER = 1.4  # How much wider than there a pot may be at its rim.
+_CELLS = 8  # Along a radius, in which the table's surface is looked for.
+_LEAST_FILLED = 0.45  # Of its circle. A sheet of paper fills 0.6, and a pot with a leaf on the floor much less.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,37 +32,19 @@ class Table:
         circle = np.column_stack([np.cos(turns), np.sin(turns), np.zeros_like(turns)])
         return ~view.beside(self.centre + share * self.radius * circle)
 
-    def _near_rim(self, view: SmallView) -> tuple[np.ndarray, float]:
-        """(h, w) bool on the part of the table that nothing stands before, and the brightness below which is ink."""
-        rim = self.picture(view) & ~self.picture(view, _INNER)
-        if not len(rows := np.flatnonzero(rim.any(axis=1))):
-            return rim, 0.0
-        rim[: rows[len(rows) // 2]] = False
-        return rim, _INK * float(np.quantile(view.pixels[rim].max(axis=1), 0.75))
-
     def colours(self, view: SmallView) -> np.ndarray:
-        """Bool for each bin: the table's colours in a view, apart from ink and from what may be a leaf."""
-        rim, ink = self._near_rim(view)
-        plain = (view.pixels[rim].max(axis=1) >= ink) & ~is_leafy(view.pixels[rim], _CLEARLY_GREEN)
-        return shares(view.bins[rim][plain]) > _RARE_COLOUR
+        """Bool for each bin: the colours of the table's near rim, before which nothing stands but a leaf."""
+        rim = self.picture(view) & ~self.picture(view, _INNER)
+        rows = np.flatnonzero(rim.any(axis=1))
+        rim[: rows[len(rows) // 2] if len(rows) else None] = False
+        pixels = view.pixels[rim]
+        light = pixels.max(axis=1, initial=0)
+        plain = (light >= _SHADE * np.quantile(light, 0.75)) if len(light) else light > 0
+        return shares(view.bins[rim][plain & ~is_leafy(pixels, _CLEARLY_GREEN)]) > _RARE_COLOUR
 
-    def pot(self, points: np.ndarray) -> np.ndarray:
-        """Those of a hull's surface points (N, 3) that lie over the pot's foot, or not much further out."""
-        offsets = points - self.centre
-        inner = np.linalg.norm(offsets[:, :2], axis=1) < _INNER * self.radius
-        foot = points[inner & (np.abs(offsets[:, 2] - _FOOT_MM) < _LAYER_MM), :2]
-        if not len(foot):
-            return points[:0]
-        middle = np.median(foot, axis=0)
-        widest = _TAPER * np.median(np.linalg.norm(foot - middle, axis=1))
-        return points[np.linalg.norm(points[:, :2] - middle, axis=1) < widest]
-
-    def erase_ink(self, mask: np.ndarray, image: np.ndarray, view: SmallView, pot: np.ndarray) -> None:
-        """Clear, in a photograph's silhouette, the dark pixels that lie on the table and beside the `pot` (N, 3)."""
-        beside = (self.picture(view, 1.05) & ~view.drawn(pot)).view(np.uint8)
-        at = np.flatnonzero(mask & cv2.resize(beside, mask.shape[::-1], interpolation=cv2.INTER_NEAREST).view(bool))
-        pixels = image.reshape(-1, 3)[at]
-        mask.flat[at[(pixels.max(axis=1, initial=0) < self._near_rim(view)[1]) & ~is_leafy(pixels)]] = False
+    def within_rim(self, points: np.ndarray) -> np.ndarray:
+        """Those of the points (N, 3) that may be a pot's."""
+        return points[np.linalg.norm(points[:, :2] - self.centre[:2], axis=1) < _INNER * self.radius]
 
 
 def find_table(points: np.ndarray, floor: float) -> Table | None:
@@ -73,7 +55,11 @@ def find_table(points: np.ndarray, floor: float) -> Table | None:
     heights = points[:, 2] - floor
     if not len(points) or heights.min() > _LAYER_MM:
         return None
-    centre, radius = cv2.minEnclosingCircle(np.ascontiguousarray(points[heights <= _LAYER_MM, :2]))
+    lowest = np.ascontiguousarray(points[heights <= _LAYER_MM, :2])
+    centre, radius = cv2.minEnclosingCircle(lowest)
+    if radius < _SMALLEST_MM:
+        return None
+    filled = len(np.unique(np.floor(lowest * _CELLS / radius), axis=0)) / (np.pi * _CELLS**2)
     ring = np.linalg.norm(points[np.abs(heights - _CONE_HEIGHT * radius) < _LAYER_MM, :2] - centre, axis=1)
-    is_cone = radius > _SMALLEST_MM and (not len(ring) or np.median(ring) < _INNER * radius)
-    return Table(np.array([*centre, floor]), radius) if is_cone else None
+    narrows = not len(ring) or np.median(ring) < _INNER * radius
+    return Table(np.array([*centre, floor]), radius) if narrows and filled > _LEAST_FILLED else None

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from benchmarks.accuracy_booth import silhouette_scores
 from phytoscan.app.capturing.import_views import import_views
 from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.core.calibration import Calibration, Turntable, write_calibration
@@ -335,7 +336,16 @@ def test_a_mat_gives_poses_scale_and_the_floor(tmp_path, cli):
     assert "Left out, with no pose: view_99.png" in outcome.out
     pot = reconstruct(tmp_path / "out", voxel=2).cloud.xyz
     assert pot[:, 2].min() == 1
-    assert 2 * np.linalg.norm(pot[pot[:, 2] < 90, :2], axis=1).max() == pytest.approx(90, abs=6)
+    assert 2 * np.median(np.linalg.norm(pot[np.abs(pot[:, 2] - 50) < 40, :2], axis=1)) == pytest.approx(90, abs=2)
+    assert np.linalg.norm(pot[:, :2], axis=1).max() < 55  # The print begins 78 mm out.
+
+
+def test_photographs_that_colmap_cannot_pose_are_refused(tmp_path, cli):
+    pytest.importorskip("pycolmap")
+    photos = write_pictures(tmp_path / "my photos", ring()[:4])
+    outcome = cli("import", "views", "--images", photos, "--radius", 300, "-o", tmp_path / "out")
+    assert (outcome.code, outcome.err.count("\n")) == (1, 1)
+    assert "only 0 of 4 pictures" in outcome.err
 
 
 @pytest.mark.parametrize(
@@ -354,3 +364,16 @@ def test_pictures_with_no_poses_or_no_scale_are_refused(tmp_path, rig, cli, monk
     assert (outcome.code, outcome.err.count("\n")) == (1, 1)
     assert message in outcome.err
     assert not (tmp_path / "out").exists()
+
+
+def test_the_real_maize_imports_as_one_cameras_stops(real_data, tmp_path):
+    from benchmarks.accuracy_calibration import real_turntable
+
+    write_calibration(tmp_path / "table.json", real_turntable(real_data("board-corners") / "turntable").calibration)
+    shutil.copytree(real_data("maize-silhouettes") / "plant_1/masks", tmp_path / "masks", ignore=lambda *_: ["12.png"])
+    capture = import_views(tmp_path / "table.json", tmp_path / "capture", masks=tmp_path / "masks")
+    result = reconstruct(capture, voxel=4)
+    cameras = [Camera.from_dict(camera) for camera in result.summary["cameras"]]
+    masks = [as_mask(capture.load(frame)) for frame in capture.select("mask")]
+    assert capture.angles == tuple(range(0, 360, 30))
+    assert silhouette_scores(result.cloud.xyz, 4, cameras, masks)[2] > 0.75

@@ -6,13 +6,12 @@ import cv2
 import numpy as np
 import pytest
 from plyfile import PlyData
-from scipy.spatial import KDTree
 
-from benchmarks.accuracy_booth import count_pieces
+from benchmarks.accuracy_booth import count_pieces, green_covered
 from phytoscan.app import import_views, segment
 from phytoscan.app.clouds.methods import METHODS, check_choices, settings_for
 from phytoscan.app.clouds.reconstruct import reconstruct
-from phytoscan.core import Camera, InputError
+from phytoscan.core import InputError
 from phytoscan.core.calibration import Calibration, Quality, background_path, write_calibration
 from phytoscan.core.capture import CaptureWriter
 from phytoscan.core.formats.clouds.dispatch import read_cloud
@@ -165,18 +164,14 @@ def test_each_method_has_its_own_settings(cli, capture, tmp_path):
 
 def test_the_real_arabidopsis_is_one_piece_with_its_siliques(real_data, tmp_path):
     folder = real_data("arabidopsis-photos")
-    result = reconstruct(import_views(folder / "colmap", tmp_path / "capture", folder / "images", units="mm"))
+    capture = import_views(folder / "colmap", tmp_path / "capture", folder / "images", units="mm")
+    result = reconstruct(capture)
     xyz = result.cloud.xyz
     assert set(result.summary["flags"]) <= {"moved"}
     assert count_pieces(xyz, 0.5) == 1
     assert (xyz.min(axis=0) > (340, 315, -250)).all()
     assert (xyz.max(axis=0) < (475, 435, 105)).all()
-    # Above the rosette, the photographs' green is the stem and its siliques.
-    for data in result.summary["cameras"][::10]:
-        camera = Camera.from_dict(data)
-        red, green, blue = np.moveaxis(read_image(folder / "images" / f"{camera.name}.jpg")[:750].astype(int), 2, 0)
-        gaps = KDTree(camera.project(xyz)).query(np.argwhere((green > blue + 40) & (green > red))[:, ::-1])[0]
-        assert np.mean(gaps < 4) > 0.98
+    assert green_covered(capture, result) > 0.98
 
 
 def test_the_real_tomato_measures_the_same_from_masks_as_png_jpeg_and_alpha(real_data, tmp_path):

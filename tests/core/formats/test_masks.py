@@ -34,6 +34,9 @@ EXACT = {
     "alpha over white": lambda mask: painted(mask, (255, 255, 255, 255), (255, 255, 255, 0)),
     "black on nothing": lambda mask: painted(mask, (0, 0, 0, 128), (0, 0, 0, 0)),
     "the plant erased": lambda mask: photograph_with(255 * ~mask),
+    "a transparent border": lambda mask: np.dstack(
+        [painted(mask, (255, 255, 255), 0), painted(mask | (ROWS > 3), 255, 0)]
+    ),
     "a PNG of a JPEG": lambda mask: as_jpeg(painted(mask, 255, 0)),
 }
 

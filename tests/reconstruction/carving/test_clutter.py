@@ -10,7 +10,15 @@ from benchmarks.accuracy_booth import count_pieces
 from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
 from phytoscan.reconstruction.carving.settings import BoothSettings
 from phytoscan.reconstruction.carving.silhouettes.borders import Window, find_windows
-from tests.reconstruction.booth_scenes import bead_plant, camera_at, draw, draw_all, furthest_from, share_kept
+from tests.reconstruction.booth_scenes import (
+    bead_plant,
+    camera_at,
+    draw,
+    draw_all,
+    furthest_from,
+    photograph,
+    share_kept,
+)
 
 SIZE = (300, 300)
 PLANT = bead_plant()[::2] + np.array([0, 0, 40, 0])
@@ -124,20 +132,20 @@ def test_views_from_one_side_are_too_few_however_many():
     assert "few_views" in reconstruct_booth(cameras, None, draw_all(cameras, PLANT)).summary["flags"]
 
 
-@pytest.mark.parametrize("ground", [(225, 225, 220), (90, 70, 120)], ids=["as pale as the paper", "dark"])
-def test_a_black_pot_stays_and_the_printed_mat_under_it_goes(ground):
-    def quad(camera, x, y, width, depth):
-        corners = np.array([[x, y, 0], [x + width, y, 0], [x + width, y + depth, 0], [x, y + depth, 0]])
-        return np.rint(camera.project(corners)).astype(np.int32)
-
+def test_a_black_pot_stays_and_the_paper_under_it_goes():
     images = []
     for camera, (plant, pot) in zip(CAMERAS, SHAPES, strict=True):
-        scene = cv2.fillConvexPoly(
-            np.full((300, 300, 3), ground, np.uint8), quad(camera, -190, -230, 380, 460), (225, 225, 220)
-        )
-        for column, row in np.ndindex(9, 11):
-            if (column + row) % 2 and not (0 < column < 8 and 0 < row < 10):
-                cv2.fillConvexPoly(scene, quad(camera, 40 * column - 180, 40 * row - 220, 40, 40), (20, 20, 20))
+        paper = np.rint(camera.project([[-190, -230, 0], [190, -230, 0], [190, 230, 0], [-190, 230, 0]]))
+        scene = cv2.fillConvexPoly(np.full((300, 300, 3), (90, 70, 120), np.uint8), paper.astype(np.int32), (225,) * 3)
         scene[pot], scene[plant] = (22, 22, 22), GREEN
         images.append(scene)
     assert_plant_and_pot(reconstruct_booth(CAMERAS, images, settings=BoothSettings(4), floor=0.0))
+
+
+def test_a_leaf_that_hangs_to_the_floor_is_no_table():
+    leaf = np.column_stack([np.linspace(PLANT[40, :3], (190, 0, 0), 60), np.full(60, 8)])
+    images = [
+        photograph(plant | pot | draw(camera, leaf)) for camera, (plant, pot) in zip(CAMERAS, SHAPES, strict=True)
+    ]
+    hull = reconstruct_booth(CAMERAS, images, settings=BoothSettings(4), floor=0.0).hull
+    assert share_kept(hull, np.vstack([PLANT, POT, leaf])) == 1
