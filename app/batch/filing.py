@@ -62,7 +62,7 @@ def _without_copies(entries: list[Entry], index: "_Index") -> list[Entry]:
     groups: dict[Identity, list[Entry]] = defaultdict(list)
     for scan, row in entries:
         groups[_identity(scan, row)].append((scan, row))
-    distinct = []
+    distinct: list[Entry] = []
     for group in groups.values():
         originals: dict[str, Entry] = {}
         # Of several copies, the one that was measured before stays.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +13,16 @@ from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.crops import PANICLE, SHOOT, Anatomy, find_crop
 from phytoscan.core.errors import InputError, PhytoscanError
 from phytoscan.core.rigs import find_rig
-from phytoscan.core.spatial.sampling import search_tree, spacing
+from phytoscan.core.spatial.sampling import search_tree, spacing, subsample
 from phytoscan.segmentation.datasets.roles import anatomy_for, with_standard_classes
 from phytoscan.segmentation.model import Model, segment_cloud
 
 # Bare numbers in a file may be classes or organs. They count as classes if their leaves or grain overlap the model's
-# by this IoU; the model reaches 0.8 or more on real plants, and one organ among three or more stays below a half.
+# by this IoU, which one blade among three or more does not reach.
 MIN_AGREEMENT = 0.55
-# Corrections pass to a new cloud if this share of its points lies within so many point spacings of the old cloud.
+# Corrections pass to a new cloud if this share of each cloud lies within so many point spacings of the other.
 MIN_OVERLAP, OVERLAP_SPACINGS = 0.9, 3.0
+OVERLAP_SAMPLE = 5_000  # Points enough to judge that share.
 # Below this confidence, two builds of one network may give a point different classes.
 SURE = 0.7
 
@@ -44,9 +46,12 @@ def label(job: Job, cloud: Cloud) -> Labelled:
         anatomy = find_crop(labelled.kind).anatomy
         if _agrees(cloud, labelled.cloud, anatomy):
             return _own_labels(job, replace(cloud, meta=cloud.meta | {"classes": list(anatomy.classes)}), anatomy)
-        flags = [*cloud.meta.get("flags", ()), "relabelled"]
-        return replace(labelled, cloud=replace(labelled.cloud, meta=labelled.cloud.meta | {"flags": flags}))
+        return replace(labelled, cloud=flagged(labelled.cloud, "relabelled"))
     return labelled
+
+
+def flagged(cloud: Cloud, flag: str) -> Cloud:
+    return replace(cloud, meta=cloud.meta | {"flags": [*cloud.meta.get("flags", ()), flag]})
 
 
 def _stated_anatomy(cloud: Cloud) -> Anatomy | None:
@@ -104,16 +109,18 @@ def _model(name: str, sha256: str) -> Model:
     return load_model(name)
 
 
-def carry_labels(corrected: Cloud, cloud: Cloud) -> Cloud | None:
+def carry_labels(corrected: Cloud, cloud: Cloud, same_order: bool = False) -> Cloud | None:
     """`cloud` with the labels of the nearest corrected points. None if the two do not show the plant in one place."""
     if not len(cloud) or not len(corrected):
         return None
     nearest: np.ndarray | slice = slice(None)
-    if not np.array_equal(corrected.xyz, cloud.xyz):
+    if not (same_order and len(corrected) == len(cloud)) and not np.array_equal(corrected.xyz, cloud.xyz):
         distance, nearest = search_tree(corrected.xyz).query(cloud.xyz)
-        if np.mean(distance <= OVERLAP_SPACINGS * max(spacing(corrected.xyz), spacing(cloud.xyz))) < MIN_OVERLAP:
+        back = search_tree(cloud.xyz).query(corrected.xyz[subsample(corrected.xyz, OVERLAP_SAMPLE)])[0]
+        reach = OVERLAP_SPACINGS * max(spacing(corrected.xyz), spacing(cloud.xyz))
+        if min(np.mean(distance <= reach), np.mean(back <= reach)) < MIN_OVERLAP:
             return None
-    labels = {
+    labels: dict[str, Any] = {
         name: None if (values := getattr(corrected, name)) is None else values[nearest]
         for name in ("label", "instance", "blade", "confidence")
     }

@@ -131,8 +131,9 @@ class Planner:
             return Job(self.output, replace(identity, message=scan.fault))
         kind = row.kind or self.kind
         if scan.rig == NO_RIG:
-            options = {"units": row.units or self.units, "up": row.up or self.up}
-            settings = options = {name: value for name, value in options.items() if value}
+            reading = {"units": row.units or self.units, "up": row.up or self.up}
+            settings: dict[str, Any] = {name: value for name, value in reading.items() if value}
+            options = settings
             identity = replace(identity, source_state=file_state(scan.path))
             source = {"capture_sha256": _cloud_sha256(scan.path, identity.source_state, earlier)}
             cloud = digest(self.version, settings)

@@ -5,12 +5,12 @@ import traceback
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from phytoscan.app.batch import staging
-from phytoscan.app.batch.labelling import Labelled, carry_labels, differs_from_its_model, label
+from phytoscan.app.batch.labelling import Labelled, carry_labels, differs_from_its_model, flagged, label
 from phytoscan.app.batch.plan import Job
 from phytoscan.app.batch.results import (
     CLOUD,
@@ -106,7 +106,7 @@ def _measure(job: Job, stored: Stored, kind: str) -> Measurement:
     if stored.edited:
         cloud = _with_record(cloud, stored.edited)
     if result.soil is not None:
-        cloud = replace(cloud, meta=cloud.meta | {"flags": [*cloud.meta.get("flags", ()), "edited"]})
+        cloud = flagged(cloud, "edited")
     soil = result.made_with.get("soil") if result.soil is None else result.soil
     keep_ranks = bool(stored.edited) and cloud.instance is not None
     return measure_cloud(cloud, kind, result.plant, soil if anatomy.has_soil else None, keep_ranks=keep_ranks)
@@ -118,7 +118,6 @@ class _Work:
     def __init__(self, job: Job) -> None:
         self.job, self.earlier, self.watch = job, read_result(job.folder), Stopwatch()
         self.unlabelled: Stored | None = None
-        self.flags: list[str] = []
 
     def run(self) -> Result:
         job = self.job
@@ -169,10 +168,15 @@ class _Work:
             keeps_labels = keeps_labels and old is not None and old.cloud.label is not None
             stored = old if old and self._can_reuse(keeps_labels) else self._new_cloud()
         if old and earlier and keeps_labels:
-            cloud = old.cloud if stored is old else carry_labels(old.cloud, stored.cloud)
+            # A cloud that is only read with other units or another axis has the same points in the same order.
+            is_same_file = (
+                job.is_of_cloud and earlier.made_with["capture_sha256"] == job.result.made_with["capture_sha256"]
+            )
+            cloud = old.cloud if stored is old else carry_labels(old.cloud, stored.cloud, is_same_file)
             if is_corrected and (cloud is None or not np.array_equal(cloud.xyz, old.cloud.xyz)):
                 kept = staging.keep_cloud(job.folder)
-                self.flags += [f"edits_dropped:{kept}"] if cloud is None else []
+                if cloud is None:
+                    stored = replace(stored, cloud=flagged(stored.cloud, f"edits_dropped:{kept}"))
             if cloud is not None:
                 labelled = Labelled(cloud, job.kind or earlier.made_with["kind"], earlier.made_with.get("model"))
                 return replace(stored, cloud=cloud, edited=old.edited), labelled
@@ -236,7 +240,7 @@ class _Work:
 
     def _write_organs(self, stored: Stored, measured: Measurement) -> str:
         """Save what tracking needs, and the numbers that the scan was measured from. Returns a fingerprint of them."""
-        arrays = sketch_plant(measured.cloud)._asdict() | given_numbers(stored)
+        arrays: dict[str, Any] = sketch_plant(measured.cloud)._asdict() | given_numbers(stored)
         np.savez_compressed(self.stage / ORGANS, **arrays)
         return digest(label_digests(measured.cloud), self.job.result.stamps["cloud"], stored.edited)
 
@@ -248,6 +252,7 @@ class _Work:
         result = replace(
             job.result,
             points=len(stored.cloud),
+            stamps={stage: stamp for stage, stamp in job.result.stamps.items() if stage != "organs"},
             made_with=job.result.made_with | {"kind": labelled.kind, "model": model, "model_sha256": sha256},
             edited=[*stored.edited, *(["soil"] if job.result.soil is not None else [])],
             files=[name for name in (SUMMARY, TILES) if (job.folder / name).exists()],
@@ -256,7 +261,7 @@ class _Work:
         if not measured.rows:
             notes = ["The cloud holds no leaves and no grain."] if len(stored.cloud) else stored.summary["notes"]
             return replace(result, status="empty", message=" ".join(notes) or "The cloud has no points.", headline={})
-        flags = _status_flags([*stored.summary["flags"], *self.flags], measured)
+        flags = _status_flags([*stored.summary["flags"], *stored.cloud.meta.get("flags", ())], measured)
         whole = [row for row in measured.rows if row.rank is None and row.value is not None]
         form = stored.cloud.meta.get("form") or getattr(measured.organs, "form", None) or find_crop(labelled.kind).form
         return replace(
@@ -271,7 +276,7 @@ class _Work:
 def _status_flags(of_cloud: list[str], measured: Measurement) -> list[str]:
     """The cloud's flags, with their details, and then the measurement's."""
     codes = {flag.partition(":")[0] for flag in of_cloud}
-    flags = [*of_cloud, *(flag for flag in measured.flags if flag not in codes)]
+    flags = dict.fromkeys([*of_cloud, *(flag for flag in measured.flags if flag not in codes)])
     return [flag for flag in flags if flag.startswith("left_out") or explain_flag(flag).severity != "note"]
 
 

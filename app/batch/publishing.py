@@ -81,7 +81,7 @@ class Publisher:
         old = dict(self.written)
         # Until the files are in place, each may be the old one or the new.
         self._record(old | {name: [*old.get(name, ()), new[name]] for name in new.keys() - foreign})
-        written = {}
+        written: dict[str, list[str]] = {}
         for name, checksum in new.items():
             obstacle = "it is not phytoscan's" if name in foreign else self._replace(stage / name, name, checksum, old)
             if obstacle:

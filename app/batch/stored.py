@@ -73,7 +73,7 @@ def before_tracking(stored: Stored, folder: Path) -> Stored:
     if (folder / ORGANS).exists():
         with np.load(folder / ORGANS) as arrays:
             given |= {name: arrays[name] for name in _NUMBERS if name in arrays}
-    numbers = {
+    numbers: dict[str, Any] = {
         name: values if values is not None and len(values) == len(stored.cloud) else None
         for name, values in given.items()
         if name not in stored.edited

@@ -85,7 +85,8 @@ class Chart:
 
 def chart_over_days(title: str, trait: str, unit: str, lines: Sequence[Line]) -> Chart:
     """The values' axis starts at zero. The lines must have a mark between them."""
-    days, values = ([mark[i] for line in lines for mark in line.marks] for i in (0, 1))
+    marks = [mark for line in lines for mark in line.marks]
+    days, values = [mark.x for mark in marks], [mark.y for mark in marks]
     x = axis(min(days), max(days), LEFT, RIGHT, whole=max(days) - min(days) >= 2)
     y = axis(min(0, *values), max(values), BOTTOM, TOP, whole=unit == "count")
     return Chart(title, trait_label(trait, unit), lines, x, y)

@@ -140,7 +140,8 @@ def _is_severe(flags: str) -> bool:
 
 def _plant_charts(curves: Mapping[Variable, Curve], root: str) -> tuple[list[Chart], list[Chart]]:
     """Those of the whole plant, and those with a line for each leaf. `root` leads from the page to the batch."""
-    whole, by_leaf = [], []
+    whole: list[Chart] = []
+    by_leaf: list[Chart] = []
     for trait in (*CHARTED, *CHARTED_BY_LEAF):
         found = [(rank, curve) for (_, rank, name), curve in curves.items() if name == trait]
         lines = [Line(f"leaf {rank}" if rank else "", (rank or 1) - 1, _marks(curve, root)) for rank, curve in found]

@@ -130,7 +130,7 @@ def _frames(
     sketches: Sequence[Sketch], fits: Mapping[tuple[int, int], Fits], chosen: Mapping[tuple[int, int], int]
 ) -> list[np.ndarray]:
     """Each scan's move into the first one's frame. The feet coincide, since a stem's foot is all that never moves."""
-    frames = []
+    frames: list[np.ndarray] = []
     for t, sketch in enumerate(sketches):
         s = next((t - gap for gap in GAP_WEIGHTS if (t - gap, t) in fits), None)
         rotation = np.eye(3) if s is None else (frames[s] @ invert(fits[s, t].later_from_earlier(chosen[s, t])))[:3, :3]

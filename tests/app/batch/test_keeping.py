@@ -208,6 +208,19 @@ def test_a_plants_own_soil_lasts_and_a_bad_correction_changes_nothing(clouds):
     assert tables(out) == before
 
 
+def test_corrections_follow_other_units_and_are_set_aside_for_another_cloud(clouds):
+    out, source = clouds / "out", clouds / "in/a.ply"
+    run(source, out)
+    folder = folder_of(out, "a")
+    label = half_the_leaves_as_stick(folder / "cloud.ply")
+    assert run(source, out, units="cm").results[0].edited == ["label"]
+    assert np.array_equal(read_cloud(folder / "cloud.ply").label, label)
+    write_cloud(source, grown(4))
+    (result,) = run(source, out).results
+    kept = result.message.partition("edits_dropped:")[2].partition(";")[0]
+    assert result.edited == [] and np.array_equal(read_cloud(folder / kept).label, label)
+
+
 def test_an_edit_made_while_its_plant_is_redone_is_not_overwritten(clouds, monkeypatch):
     out, finish = clouds / "out", staging.finish
     run(clouds / "in/a.ply", out)
@@ -271,6 +284,8 @@ def test_a_released_folder_opens_and_keeps_its_corrections(real_data, tmp_path):
     write_cloud(tmp_path / "new.ply", grown(0))
     run(tmp_path / "new.ply", out)
     assert [{name: row[name] for name in old[0]} for row in rows(out / "traits.csv") if row["plant"] == "pot 1"] == old
+    shutil.copytree(out, tmp_path / "untouched")
+    assert run(tmp_path / "booth-capture", tmp_path / "untouched").results[0].edited == []
     cut = middle(read_cloud(folder / "cloud.ply"))
     half_the_leaves_as_stick(folder / "cloud.ply")
     (result,) = run(tmp_path / "booth-capture", out).results
