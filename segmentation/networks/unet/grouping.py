@@ -14,8 +14,8 @@ CENTRE, LOG_REACH, LOG_SIZE, CODE = slice(0, 3), 3, 4, 5
 PATCH_STEPS = (0.25, 0.45)  # Distances between votes, well below the one at which the network's odds are even.
 CANDIDATES = 6  # Patches with the nearest centres, which a patch may join across a hole in the scan.
 # The log odds that two patches are of one organ: a weight for each column of `_evidence`, and a constant.
-ODDS_WEIGHTS, ODDS_CONSTANT = np.array([-1.03, -4.09, -0.64, -0.26, 0.2]), 2.22
-FRAGMENT_SHARE = 0.25  # A group with less of the voxels that it expects is a scrap of its neighbour.
+ODDS_WEIGHTS, ODDS_CONSTANT = np.array([-4.5, -3.4, -0.55, 0.0, 0.1]), 5.3
+FRAGMENT_SHARE = 0.35  # A group with less of the voxels that it expects is a scrap of its neighbour.
 FEWEST_VOXELS = 4
 SCRAP_SHARE = 0.3  # Of its size that a group may gain before its pairs are judged afresh.
 
