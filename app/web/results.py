@@ -29,14 +29,14 @@ from phytoscan.app.web.plant_page import PlantPage
 from phytoscan.app.web.report import result_page
 from phytoscan.app.web.scene import MAX_POINTS, plain_class_names
 from phytoscan.app.web.server import HTML, JPEG, Reply, json_reply
-from phytoscan.app.web.tiles import tile_camera
+from phytoscan.app.web.tiles import as_shown, tile_camera
 from phytoscan.core.capture import read_capture
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.edits import LABEL_ARRAYS
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.files import read_json
-from phytoscan.core.formats.images import as_rgb8, encode_image
+from phytoscan.core.formats.images import encode_image
 
 UNDO_STEPS = 100
 
@@ -219,7 +219,7 @@ class ResultPages:
         capture = read_capture(result.capture)
         for view in capture.views():
             if view.camera.name == tile_camera(tiles[index]) and (frame := capture.frame_of(view, "colour")):
-                return Reply(encode_image(as_rgb8(capture.load(frame)), ".jpg"), JPEG)
+                return Reply(encode_image(as_shown(capture.load(frame)), ".jpg"), JPEG)
         return None
 
 

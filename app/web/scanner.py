@@ -21,7 +21,7 @@ from phytoscan.app.capturing.scan import scan
 from phytoscan.app.web.lineup import Doubt, Lineup, Pot
 from phytoscan.app.web.logbook import Logbook, Scan
 from phytoscan.app.web.server import Changes
-from phytoscan.app.web.tiles import shrink
+from phytoscan.app.web.tiles import as_shown, shrink
 from phytoscan.core.errors import DeviceError, PhytoscanError, describe
 from phytoscan.core.formats.files import parsing, read_json, write_json
 
@@ -189,7 +189,7 @@ class Scanner:
         def show(camera: str, role: str, pixels: np.ndarray) -> None:
             if role == "pattern":
                 return
-            picture = shrink(pixels)
+            picture = as_shown(shrink(pixels))
             with self._changes:
                 self.tiles[camera] = next(self._frames), picture
                 self._pictured = pot.plant

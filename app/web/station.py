@@ -18,7 +18,7 @@ from phytoscan.app.web.scanner import Scanner
 from phytoscan.app.web.server import JPEG, Changes, Reply, Site, json_reply
 from phytoscan.core.errors import InputError, PhytoscanError
 from phytoscan.core.formats.files import PathLike, read_json, write_json
-from phytoscan.core.formats.images import as_rgb8, encode_image
+from phytoscan.core.formats.images import encode_image
 from phytoscan.core.formats.outputs import check_outputs, json_with
 
 # A request for news is answered after this long even if there is none, so that a dead connection shows.
@@ -55,7 +55,7 @@ class Station(Site):
             case ["tiles", index]:
                 tiles = sorted(self.scanner.tiles.copy().items())
                 if 0 <= int(index) < len(tiles):
-                    return Reply(encode_image(as_rgb8(tiles[int(index)][1][1]), ".jpg"), JPEG)
+                    return Reply(encode_image(tiles[int(index)][1][1], ".jpg"), JPEG)
             case ["results", *within]:
                 return self._results.get(within)
         return None

@@ -9,7 +9,7 @@ import numpy as np
 from phytoscan.app.web.pages import image_uri
 from phytoscan.core.capture import Capture, Frame
 from phytoscan.core.formats.files import natural_key
-from phytoscan.core.formats.images import as_rgb8
+from phytoscan.core.formats.images import as_rgb8, to_eight_bits
 from phytoscan.core.threads import parallel_map
 
 TILE_PIXELS = 640
@@ -24,12 +24,18 @@ def shrink(image: np.ndarray) -> np.ndarray:
     return cv2.resize(image[: size[1] * factor, : size[0] * factor], size, interpolation=cv2.INTER_AREA)
 
 
+def as_shown(image: np.ndarray) -> np.ndarray:
+    """(h, w, 3) uint8 of any frame, such as one of 12 bits in 16."""
+    ((pixels,),) = to_eight_bits([image])
+    return as_rgb8(np.asarray(pixels))
+
+
 def outlined(image: np.ndarray | None, mask: np.ndarray) -> np.ndarray:
     """A small RGB picture of a view with its silhouette's outline, or of the silhouette alone."""
     cover = shrink(mask.astype(bool, copy=False).view(np.uint8) * np.uint8(255))
     if image is None:
         return as_rgb8(255 - cover // 4 * 3)
-    picture, inside = as_rgb8(shrink(image)), (cover > 60).view(np.uint8)
+    picture, inside = as_shown(shrink(image)), (cover > 60).view(np.uint8)
     picture[cv2.dilate(inside, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))) > inside] = OUTLINE
     return picture
 
@@ -57,7 +63,7 @@ class Tiles:
 
     def _stop_tile(self, frame: Frame, camera: str) -> dict[str, str]:
         angle = f", {self.capture.angles[frame.stop]:g}°" if frame.stop < len(self.capture.angles) else ""
-        picture = image_uri(as_rgb8(shrink(self.capture.load(frame))))
+        picture = image_uri(as_shown(shrink(self.capture.load(frame))))
         return {"picture": picture, "caption": f"stop {frame.stop}{angle}", "camera": camera}
 
 

@@ -1,6 +1,7 @@
 // Draws points on a 2D canvas with a depth buffer, so it needs no graphics driver. The points come shuffled: while
 // the view moves, as many are drawn as fit in a frame, and the rest follow over the next frames once it is still.
-const FRAME_MS = 12, STILL_MS = 150, FEWEST_POINTS = 20000, LARGEST_DOT = 14, ZOOMS = [0.5, 60];
+// FRAME_MS leaves time for shading within a sixtieth of a second.
+const FRAME_MS = 9, STILL_MS = 150, FEWEST_POINTS = 20000, LARGEST_DOT = 14, ZOOMS = [0.5, 60];
 
 function unpack(text, Type) {
   const raw = atob(text), bytes = new Uint8Array(raw.length);

@@ -10,12 +10,12 @@ from phytoscan.core.formats.clouds.dispatch import write_cloud
 from tests.traits.built_plants import tomato
 
 LEAVES = 14
-TALL = tomato(places=range(40, 40 + 30 * LEAVES, 30), angle=75, length=470, bend=(470, 0), pitch=1.2)
+TALL = tomato(places=range(40, 40 + 30 * LEAVES, 30), angle=75, length=436, bend=(436, 0), pitch=1.2)
 
 
 def tall_result(folder):
-    """Run a batch of that plant, with its classes only, and return the folder of its result."""
-    write_cloud(folder / "tall.ply", replace(TALL.cloud, instance=None, meta={"classes": list(SHOOT_CLASSES)}))
+    """Run a batch of that plant, with its true labels, and return the folder of its result."""
+    write_cloud(folder / "tall.ply", replace(TALL.cloud, meta={"classes": list(SHOOT_CLASSES)}))
     run(folder / "tall.ply", folder / "results", kind="tomato", jobs=1)
     return next(folder.glob("results/plants/*"))
 

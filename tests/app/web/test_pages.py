@@ -47,7 +47,7 @@ def week(tmp_path_factory):
     make_capture(folder / "in/empty", "empty", None)
     broken = make_capture(folder / "in/broken", "broken")
     (broken.folder / broken.frames[3].file).write_bytes(b"")
-    run(folder / "in", folder / "out", jobs=1, voxel=3)
+    run(folder / "in", folder / "out", model="tomato", jobs=1, voxel=3)
     return folder
 
 
@@ -106,7 +106,7 @@ def test_charts_over_time_have_axes_and_every_scan_in_order(page, week):
 
 
 def test_an_outdated_result_is_marked_on_its_card_its_page_and_its_chart(page, week):
-    run(week / "in/0", week / "out", jobs=1, voxel=4)
+    run(week / "in/0", week / "out", model="tomato", jobs=1, voxel=4)
     page.goto((week / "out/report.html").as_uri())
     outdated = page.locator(".card", has_text="than the latest run")
     assert page.locator(".card", has_text=HOSTILE).count() == 3
@@ -201,7 +201,7 @@ def test_a_million_points_turn_a_frames_worth_at_a_time_and_end_whole(page, tmp_
             }
             return counts;
         }""")
-        assert counts[-1] == pytest.approx(120_000, rel=0.05)
+        assert counts[-1] == pytest.approx(90_000, rel=0.05)
         drawn(page)
         assert page.evaluate("viewer.view.shown.points") == 1_000_000
 

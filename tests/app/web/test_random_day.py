@@ -29,6 +29,9 @@ class Day:
         self.rng, self.to_do, self.taken_off, self.seen = random.Random(1), POTS.copy(), set(), Counter()
         self.start()
         page.goto(self.station.url)
+        # Painting the cards and the pictures would cost more than all the rest.
+        page.set_viewport_size({"width": 640, "height": 360})
+        page.add_style_tag(content="#history, #tiles, progress { display: none } input { caret-color: transparent }")
 
     def start(self):
         self.station = self.stack.enter_context(open_station(self.belt.rig, self.folder, plants=[*POTS, ABSENT]))
@@ -41,7 +44,7 @@ class Day:
     def load(self, count):
         for plant in [self.to_do.pop(0) for _ in range(min(count, len(self.to_do)))]:
             if self.by_chance("click elsewhere", 0.03):
-                self.page.mouse.click(*self.rng.choice([(900, 600), (30, 30)]))
+                self.page.mouse.click(*self.rng.choice([(5, 355), (30, 30)]))
             self.belt.load(plant)
             read(self.page, plant, ["Enter"] * self.rng.choice([1, 1, 1, 2]))
             if self.by_chance("double read", 0.06):
@@ -61,9 +64,9 @@ class Day:
             )
 
         caught_up = "([token, version]) => !outbox.length && state.token === token && state.version >= version"
-        self.page.wait_for_function(caught_up, arg=[self.station.token, 0], polling=5)
+        self.page.wait_for_function(caught_up, arg=[self.station.token, 0], polling=25)
         until(resting)
-        self.page.wait_for_function(caught_up, arg=[self.station.token, self.station.changes.version], polling=5)
+        self.page.wait_for_function(caught_up, arg=[self.station.token, self.station.changes.version], polling=25)
         return self.page.evaluate("$('question').hidden ? null : [$('asked').textContent, state.question.choices]")
 
     def make_trouble(self):

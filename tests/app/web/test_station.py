@@ -24,7 +24,7 @@ from tests.app.web.belt import Belt, read, skip_processing, until
 expect = pytest.importorskip("playwright.sync_api").expect
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
-SMALL = {"simulation": {"scale": 0.25}}
+SMALL = {"model": "tomato", "simulation": {"scale": 0.25}}
 
 
 @pytest.fixture
@@ -46,6 +46,10 @@ def click(page, label):
 
 def expect_count(page, count):
     expect(page.locator("#count")).to_have_text(f"{count} scanned today")
+
+
+def set_clock(page, seconds):
+    page.evaluate("seconds => { Date.now = () => 1000 * seconds; }", seconds)
 
 
 def right(*plants):
@@ -121,7 +125,7 @@ def test_escape_after_the_pictures_appear_discards_the_capture(station, belt, pa
 
 
 def test_escape_a_moment_too_late_sets_the_scan_aside(station, belt, page, tmp_path):
-    page.clock.set_fixed_time(0)
+    set_clock(page, 0)
     belt.load("P1")
     belt.pause_at = "leaving"
     read(page, "P1")
@@ -133,7 +137,7 @@ def test_escape_a_moment_too_late_sets_the_scan_aside(station, belt, page, tmp_p
     assert belt.saved(tmp_path / "set-aside") == right("P1")
     click(page, "Put back")
     expect_count(page, 1)
-    page.clock.set_fixed_time(60)
+    set_clock(page, 60)
     page.keyboard.press("Escape")
     expect(page.locator("#notice")).to_contain_text("Nothing is being scanned")
     assert belt.saved(tmp_path / "captures") == right("P1")
@@ -287,12 +291,12 @@ def test_results_reports_and_withdrawals(page, tmp_path):
 
 
 def test_typing_always_reaches_the_id_box(station, belt, page, tmp_path):
-    page.clock.set_fixed_time(0)
+    set_clock(page, 0)
     belt.load("P0")
     read(page, "P0")
     expect_count(page, 1)
     for number, target in enumerate(["#stop", "#tiles img", "#tables a", "#close-report", "#scan", "#count"], 1):
-        page.clock.set_fixed_time(60 * number)
+        set_clock(page, 60 * number)
         if target == "#tables a":
             page.locator("#tables").evaluate("links => links.hidden = false")  # No result is made in this test.
         page.locator(target).first.click()
