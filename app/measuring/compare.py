@@ -77,9 +77,9 @@ def score_row(score: Score) -> tuple[object, ...]:
 
 def describe_scores(scores: Sequence[Score]) -> str:
     """The scores as lines of text."""
-    lines = [f"{'trait':<20}{'matched':>12}{'error':>10}{'%':>7}{'bias':>10}"]
+    lines = [f"{'trait':<20}{'matched':>12}{'error':>13}{'%':>7}{'bias':>13}"]
     for score in scores:
-        figures = f"{score.mae:>10.2f}{score.mape:>7.1f}{score.bias:>+10.2f} {score.unit}" if score.share else ""
+        figures = f" {score.mae:>12.2f} {score.mape:>6.1f} {score.bias:>+12.2f} {score.unit}" if score.share else ""
         lines.append(f"{score.trait:<20}{f'{len(score.manual)} of {score.total}':>12}{figures}")
     return "\n".join(lines)
 
