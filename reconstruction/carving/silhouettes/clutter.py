@@ -78,7 +78,7 @@ class Clutter:
             return False
         agreed = [
             np.count_nonzero(view.alone & view.sides & drawn & ~self._typical[view.bins])
-            / max(np.count_nonzero(view.alone), 1)
+            / (np.count_nonzero(view.alone) or 1)
             for view, drawn in zip(self._views, self._first_pictures, strict=True)
         ]
         return _most([share > _MOST_AT_SIDES for share in agreed])
@@ -204,7 +204,7 @@ def _most(votes: Sequence[bool]) -> bool:
 def _spans_frame(pixels: np.ndarray, mask: np.ndarray) -> bool:
     """Whether a silhouette holds something that is not green at both sides of its frame."""
     strays = (np.count_nonzero(~is_leafy(pixels[:, side][mask[:, side]])) for side in side_strips(mask.shape[1]))
-    return min(strays) > _MOST_AT_SIDES * np.count_nonzero(mask)
+    return bool(min(strays) > _MOST_AT_SIDES * np.count_nonzero(mask))
 
 
 def _is_sheet(mask: np.ndarray) -> bool:

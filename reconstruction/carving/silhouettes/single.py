@@ -172,7 +172,7 @@ def silhouette(
 
 def check_frames(cameras: Sequence[Camera], frames: Frames | None, what: str) -> list[np.ndarray | None]:
     """One entry a camera, None where the frame is missing. A frame of the wrong size is refused as a `what`."""
-    found = [None] * len(cameras) if frames is None else list(frames)
+    found: list[np.ndarray | None] = list([None] * len(cameras) if frames is None else frames)
     if len(found) != len(cameras):
         raise InputError(f"there are {len(cameras)} cameras and {len(found)} {what}s")
     for camera, frame in zip(cameras, found, strict=True):

@@ -44,15 +44,16 @@ class SmallView:
     @cached_property
     def sides(self) -> np.ndarray:
         sides = np.zeros(self.bins.shape, bool)
-        for strip in side_strips(sides.shape[1]):
+        for strip in side_strips(self.camera.size[0]):
             sides[:, strip] = True
         return sides
 
     @property
     def open_rows(self) -> np.ndarray:
         """(h, 1) bool: the rows that are clear of whatever spans the frame, as a rail or a table does."""
-        left, right = (self.alone[:, strip].any(axis=1, keepdims=True) for strip in side_strips(self.alone.shape[1]))
-        slope = len(left) // 20
+        strips = side_strips(self.camera.size[0])
+        left, right = (np.asarray(self.alone[:, strip].any(axis=1, keepdims=True)) for strip in strips)
+        slope = len(left) // 20  # The rows by which a level rail may climb across the frame.
         return ~(grown(left, slope) & grown(right, slope))
 
     def drawn(self, points: np.ndarray) -> np.ndarray:
