@@ -1,197 +1,199 @@
-"""How near the traits come to the truth: `python -m benchmarks.accuracy_traits [PART...]`.
+"""How near the traits come to the truth: `python -m benchmarks.accuracy_traits [PART...] [--refit]`.
 
-The truth of a simulated plant comes from its generator. The default seed was not used in development or in any fit.
+Values are joined with the truth by rank, as a user must join them. No judge was fitted to plants of the default seed.
+`--refit` first fits the judges again, which is due whenever the `plant` model or a way of measuring changes.
 """
 
 import argparse
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.timing import print_table, real_data
-from phytoscan.app.measuring.measure import measure_cloud
-from phytoscan.app.synthetic.scans import ScannedPlant, scan_plant
+from benchmarks.trait_plants import KINDS, Subject, is_gross, true_values
+from phytoscan.app import import_views, reconstruct, scan_plant
+from phytoscan.app.learning.segment import load_model, segment
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.geometry import unit
-from phytoscan.simulation.booth import BOUNDS
-from phytoscan.simulation.mesh import sample_surface
-from phytoscan.simulation.plant import Plant
-from phytoscan.simulation.plants.curves import point_at
-from phytoscan.traits.comparison import MATCH, compare_traits, match_ranks
-from phytoscan.traits.geometry.leaf_area import hull_factor, hull_features
+from phytoscan.core.formats.cameras.dispatch import read_cameras
+from phytoscan.core.formats.clouds.dispatch import read_cloud
+from phytoscan.core.formats.images import read_image
+from phytoscan.core.formats.tables import read_table
+from phytoscan.core.geometry import rigid, rotation_about
+from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
+from phytoscan.reconstruction.carving.settings import BoothSettings
+from phytoscan.traits.comparison import compare_traits
+from phytoscan.traits.dictionary import TRAITS
+from phytoscan.traits.measurement import measure_cloud, number_leaves
 from phytoscan.traits.rows import TraitRow
-from phytoscan.traits.shoots.organs import ShootOrgans, find_architecture
-from phytoscan.traits.shoots.tissue import FOLIAGE
-from tests.traits.real_plants import real_panicles, real_seedlings
+from phytoscan.traits.shoots.doubts import SHOOT_TRAITS, error
 
-TEST_SEED, FIT_SEED = 9041, 600
+TEST_SEED = 9041
 
 
-def match_leaves(plant: Plant, found: ShootOrgans) -> dict[int, int]:
-    """True rank to found rank, for nodes within 20 mm. Direction settles two leaves at one node."""
-    if not found.leaves:
-        return {}
-    nodes = np.array([axis.path[0] for axis in plant.axes[1:]])
-    directions = unit([point_at(axis.path, 30.0) for axis in plant.axes[1:]] - nodes)
-    apart = np.linalg.norm(nodes[:, None] - [leaf.node for leaf in found.leaves], axis=2)
-    turned = 1 - directions @ np.transpose([leaf.direction for leaf in found.leaves])
-    return match_ranks(np.where(apart <= MATCH, apart + 8 * turned, np.inf))
+class Outcome(NamedTuple):
+    """One value against the truth. `error` is in per cent or degrees; it and `covered` are NaN where there is none."""
+
+    kind: str
+    trait: str
+    fits: bool
+    flagged: bool
+    gross: bool
+    error: float
+    covered: float
 
 
-def _in_volume(points: np.ndarray) -> np.ndarray:
-    return ((points >= BOUNDS[0]) & (points <= BOUNDS[1])).all(axis=-1)
+def outcomes(kind: str, true: Cloud, rows: Sequence[TraitRow]) -> list[Outcome]:
+    truth, fits, found = true_values(true), true.meta["truth"]["fits"], []
+    for row in rows:
+        other = truth.get((row.trait, row.rank))
+        if row.value is None or other is None:
+            found.append(Outcome(kind, row.trait, fits, bool(row.flag), row.value is not None, np.nan, np.nan))
+            continue
+        off = float(error(row.trait, other, row.value))
+        if row.unit == "deg":
+            other = row.value - 100 * off
+        off = 100 * (off if row.unit == "deg" else np.expm1(off))
+        covered = np.nan if row.low is None else row.low <= other <= row.high
+        found.append(
+            Outcome(kind, row.trait, fits, bool(row.flag), is_gross(row.trait, row.value, other), off, covered)
+        )
+    return found
 
 
-def _whole_leaves(plant: Plant) -> np.ndarray:
-    """By rank: whether all but 2 % of the leaf lies in the booth's volume."""
-    mesh = plant.mesh
-    outside = ~_in_volume(mesh.vertices[mesh.faces[:, 0]])
-    return np.bincount(mesh.instance, outside * mesh.face_areas()) <= 0.02 * np.bincount(
-        mesh.instance, mesh.face_areas()
-    )
+def _summary(name: str, found: Sequence[Outcome]) -> tuple[object, ...]:
+    _, _, fits, flagged, gross, errors, covered = map(np.array, zip(*found, strict=True))
+    shares = [gross, ~flagged[fits], gross[~flagged], covered[np.isfinite(covered)]]
+    typical = np.abs(errors[~flagged & np.isfinite(errors)])
+    cells = [f"{share.mean():.1%}" if len(share) else "" for share in shares]
+    return name, len(found), *cells, f"{np.median(typical):.1f}" if len(typical) else ""
 
 
-@dataclass
-class Tally:
-    """Measured and true rows of many plants. What lies outside the booth's volume is not in the truth."""
+def shoots(options: argparse.Namespace) -> None:
+    found, statuses = [], []
+    for index in range(options.count):
+        kind = KINDS[index % len(KINDS)]
+        subject = Subject(kind, options.seed, index, in_booth=not options.scanned, cache=options.cache)
+        true = subject.true_cloud()
+        given = true if options.true_labels else subject.labelled(true, options.model)
+        result = measure_cloud(replace(given, instance=None), kind)
+        found += outcomes(kind, true, result.rows)
+        statuses += [bool(result.flags)] if true.meta["truth"]["fits"] else []
+    header = ("values", "grossly wrong", "unflagged", "of those, grossly wrong", "in interval", "median error % or deg")
+    labels = "true labels" if options.true_labels else f"the labels of {options.model}"
+    title = f"{options.count} simulated shoots, {'scanned' if options.scanned else 'from pictures'}, with {labels}"
+    rows = [_summary(kind, own) for kind in KINDS if (own := [one for one in found if one.kind == kind])]
+    print_table(title, ("kind", *header), [*rows, _summary("all", found)])
+    rows = [_summary(trait, own) for trait in SHOOT_TRAITS if (own := [one for one in found if one.trait == trait])]
+    print_table("The same by trait", ("trait", *header), rows)
+    print(f"\nOf the {len(statuses)} plants that fit the rig, {sum(statuses)} are flagged as a whole.")
 
-    measured: list[TraitRow] = field(default_factory=list)
-    truth: list[TraitRow] = field(default_factory=list)
-    ranks: dict[str, dict[int, int]] = field(default_factory=dict)
-    nodes: int = 0
-    outside: int = 0
-    matched: int = 0
-    found: int = 0
 
-    def add(self, scanned: ScannedPlant, cloud: Cloud) -> None:
-        plant, name = scanned.plant, scanned.name
-        result = measure_cloud(cloud, plant.kind, name)
-        self.measured += result.rows
-        truth = [TraitRow(name, *row, "") for row in plant.traits]
-        if plant.kind == "tomato":
-            inside, whole = _in_volume(np.array([axis.path[0] for axis in plant.axes])), _whole_leaves(plant)
-            pairs = match_leaves(plant, result.organs) if isinstance(result.organs, ShootOrgans) else {}
-            self.ranks[name] = pairs = {rank: other for rank, other in pairs.items() if inside[rank]}
-            self.nodes, self.outside = self.nodes + inside[1:].sum(), self.outside + (~inside[1:]).sum()
-            self.matched += len(pairs)
-            self.found += len(result.organs.leaves) if isinstance(result.organs, ShootOrgans) else 0
-            shown = {"leaf_length": whole, "leaf_area": whole}
-            fits = {"stem_diameter": True, "height": plant.trait("height") + plant.axes[0].path[0, 2] < BOUNDS[1][2]}
-            fits |= dict.fromkeys(("stem_length", "leaf_count"), bool(inside[1:].all()))
-            truth = [
-                row
-                for row in truth
-                if (shown.get(row.trait, inside)[row.rank] if row.rank else fits.get(row.trait, whole[1:].all()))
-            ]
-        self.truth += truth
+def panicles(options: argparse.Namespace) -> None:
+    measured, truth = [], []
+    for index in range(options.count // 2):
+        scanned = scan_plant("rice", options.seed, index)
+        measured += measure_cloud(scanned.cloud, "rice", scanned.name).rows
+        truth += [TraitRow(scanned.name, *row, "") for row in scanned.plant.traits]
+    rows = [(one.trait, len(one.manual), one.mae, one.unit, one.mape) for one in compare_traits(measured, truth)]
+    print_table("Simulated panicles, with true labels", ("trait", "values", "mean absolute error", "unit", "%"), rows)
 
-    def show(self, title: str) -> None:
-        rows = [
-            (s.trait, f"{len(s.manual)} of {s.total}", s.mae, s.unit, s.mape, 100 * s.bias / s.manual.mean())
-            for s in compare_traits(self.measured, self.truth, self.ranks)
-        ]
-        print_table(title, ("trait", "matched", "mean absolute error", "unit", "%", "bias %"), rows)
-        if self.nodes:
-            print(
-                f"\nNodes found: {self.matched} of {self.nodes} ({self.matched / self.nodes:.1%}). "
-                f"False: {self.found - self.matched} of {self.found} ({1 - self.matched / self.found:.1%}). "
-                f"Outside the volume, and not counted: {self.outside}."
+
+def stability(options: argparse.Namespace) -> None:
+    """Every second real plant, in the order of their names, was looked at while the method was made."""
+    if not (folder := real_data("labelled-plants")):
+        return
+    index, rng, found = read_table(folder / "index.csv"), np.random.default_rng(0), defaultdict(list)
+    plants, model = sorted(set(index.text("plant"))), None if options.true_labels else load_model(options.model)
+
+    def leaves(cloud: Cloud, kind: str) -> int:
+        return int(
+            number_leaves(segment(Cloud(cloud.xyz), model, leaves=False) if model else cloud, kind).instance.max()
+        )
+
+    for name, kind, plant in zip(*map(index.text, ("file", "species", "plant")), strict=True):
+        cloud = read_cloud(folder / name)
+        turned = cloud.transformed(rigid(rotation_about([0, 0, 1], rng.uniform(0, 360)), rng.normal(0, 50, 3)))
+        count, *others = (leaves(one, kind) for one in (cloud, turned, turned.select(rng.random(len(cloud)) < 0.7)))
+        # Only on a grass is each labelled blade a leaf.
+        is_right = count == np.count_nonzero(np.unique(cloud.blade)) if kind in ("maize", "sorghum") else np.nan
+        found[kind, "held out" if plants.index(plant) % 2 else "looked at"].append((*np.equal(others, count), is_right))
+    rows = [(*key, len(own), *(f"{share:.0%}" for share in np.mean(own, axis=0))) for key, own in sorted(found.items())]
+    header = ("species", "plants", "clouds", "same when turned", "same from 70 % of the points", "right")
+    print_table(f"Leaf counts of real plants, with {'model' if model else 'true'} labels", header, rows)
+
+
+def tomato(options: argparse.Namespace) -> None:
+    if not (folder := real_data("maxi-marvin-tomato")):
+        return
+    cameras, rows = read_cameras(folder / "camera_poses").cameras, []
+    masks = [read_image(path) > 0 for path in sorted(folder.glob("annotations/*.png"))]
+    photographs = {int(path.stem[-2:]): read_image(path) for path in folder.glob("images/*.png")}
+    images = [photographs.get(view) for view in range(len(cameras))]
+    only_missing = [mask if image is None else None for mask, image in zip(masks, images, strict=True)]
+    for source, given in (("masks", masks), ("photographs", only_missing)):
+        for voxel in (1.0, 1.5, 2.0):
+            cloud = reconstruct_booth(cameras, images, given, BoothSettings(voxel)).cloud
+            result = measure_cloud(segment(cloud, options.model, leaves=False), "tomato")
+            whole = {row.trait: row.value for row in result.rows if row.rank is None}
+            nodes = " ".join(f"{leaf.node[2]:.0f}" for leaf in result.organs.leaves)
+            rows.append(
+                (source, voxel, whole["leaf_count"], round(whole["height"]), round(whole["total_leaf_area"]), nodes)
             )
+    print_table("The real tomato", ("from", "voxel mm", "leaves", "height mm", "leaf area mm2", "z of nodes"), rows)
 
 
-def simulated(kind: str, seed: int, count: int, predicted: bool) -> None:
-    from phytoscan.app.learning.segment import load_model, segment
-
-    true_labels, predictions = Tally(), Tally()
-    model = load_model(kind) if predicted else None
-    for index in range(count):
-        scanned = scan_plant(kind, seed, index)
-        bare = replace(scanned.cloud, instance=None)
-        true_labels.add(scanned, bare)
-        if model:
-            predictions.add(scanned, segment(replace(bare, label=None), model))
-    true_labels.show(f"{count} simulated plants ({kind}), rendered and reconstructed, with true classes")
-    if model:
-        predictions.show("The same plants with the shipped model's classes")
-
-
-def real() -> None:
-    if folder := real_data("tomato-seedlings"):
-        errors = []
-        for cloud, blades in real_seedlings(folder):
-            values = {row.trait: row.value for row in measure_cloud(cloud, "tomato").rows}
-            errors.append((values.get("blade_count") or 0) - blades)
-        shares = [f"{np.mean(np.abs(errors) <= most):.0%}" for most in (0, 1)]
-        print_table("Real seedlings: blades counted", ("clouds", "exactly", "within one"), [(len(errors), *shares)])
-    if folder := real_data("rice-panicles"):
-        rows = [row for cloud in real_panicles(folder) for row in measure_cloud(cloud, "rice").rows if not row.rank]
-        table = []
-        for trait in dict.fromkeys(row.trait for row in rows):
-            own = [row for row in rows if row.trait == trait]
-            values = [row.value for row in own if row.value is not None]
-            table.append((trait, len(values), float(min(values)), float(max(values)), sum(bool(r.flag) for r in own)))
-        print_table("Real panicles", ("trait", "measured", "least", "most", "flagged"), table)
+def arabidopsis(options: argparse.Namespace) -> None:
+    if not (folder := real_data("arabidopsis-photos")):
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        import_views(folder / "colmap", Path(scratch, "capture"), folder / "images", units="mm")
+        cloud = reconstruct(Path(scratch, "capture")).cloud
+    result = measure_cloud(segment(cloud, options.model, leaves=False), "arabidopsis")
+    values = {(row.trait, row.rank): row.value for row in result.rows}
+    order, internodes, turns = np.loadtxt(folder / "measured.csv", delimiter=",", skiprows=1).T
+    rows = []
+    # Its authors' first row runs from our rank 1 to rank 2, and their angles run clockwise.
+    for trait, manual in (("internode_length", internodes), ("phyllotactic_angle", 360 - turns)):
+        ours = np.array([values.get((trait, int(row) + 1)) for row in order], float)
+        errors = np.nan_to_num(np.abs((ours - manual + 180) % 360 - 180), nan=np.inf)
+        listed = (" ".join(f"{value:.0f}" for value in column) for column in (manual, ours))
+        rows.append((trait, *listed, float(np.median(errors)), TRAITS[trait].unit))
+    print_table("The real Arabidopsis", ("trait", "by hand", "measured", "median error", "unit"), rows)
 
 
-def _hulls_to_fit() -> Iterator[tuple[Plant, Cloud, float]]:
-    """Hulls from the standard rig, from faulty ones and at 2 mm, and surfaces voxelised with no excess at all."""
-    for index in (*range(30), *range(100, 116), *range(200, 208)):
-        scanned = scan_plant("tomato", FIT_SEED, index, varied=100 <= index < 200, scale=0.5 if index >= 200 else 1)
-        yield scanned.plant, scanned.cloud, scanned.cloud.meta["voxel"]
-        if index % 10 == 3:
-            exact = sample_surface(
-                scanned.plant.mesh.select(scanned.plant.mesh.label > 1), 0.5, np.random.default_rng(0)
-            )
-            first = np.unique(np.floor(exact.xyz) @ [1, 1e4, 1e8], return_index=True)[1]
-            yield scanned.plant, replace(exact, xyz=np.floor(exact.xyz) + 0.5).select(first), 1.0
-
-
-def fit_area() -> None:
-    """Print `HULL_WEIGHTS`: those that best turn each whole leaf's seeming area into its true one."""
-    from scipy.optimize import least_squares
-
-    leaves: list[tuple[Any, Any]] = []
-    for plant, cloud, voxel in _hulls_to_fit():
-        assert cloud.label is not None
-        found, blades, whole = find_architecture(cloud.xyz, cloud.label), cloud.label == FOLIAGE, _whole_leaves(plant)
-        owner, area, features = hull_features(cloud.xyz[blades], found.instance[blades], voxel)
-        for true, rank in match_leaves(plant, found).items():
-            if whole[true] and (owner == rank).any():
-                leaves.append((area[owner == rank] / plant.trait("leaf_area", true), features[owner == rank]))
-
-    def errors(weights: np.ndarray | None) -> np.ndarray:
-        if weights is None:
-            return np.log([share.sum() for share, _ in leaves])
-        return np.log([share @ hull_factor(features, weights) for share, features in leaves])
-
-    start = np.zeros(leaves[0][1].shape[1])
-    weights = least_squares(lambda w: np.append(errors(w), 0.05 * w), start, loss="soft_l1", f_scale=0.05).x
-    print(f"HULL_WEIGHTS = np.array({weights.round(3).tolist()})")
-    rows = [
-        (name, 100 * np.abs(np.expm1(errors(w))).mean(), 100 * np.expm1(errors(w)).mean())
-        for name, w in (("uncorrected", None), ("corrected", weights))
-    ]
-    print_table(f"Area of the {len(leaves)} leaves fitted to", ("", "mean absolute error %", "bias %"), rows)
+PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
+    part.__name__: part for part in (shoots, panicles, stability, tomato, arabidopsis)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="Any of tomato, rice and real. Default: all.")
-    parser.add_argument("--count", type=int, default=30, help="Simulated plants of each kind.")
+    parser.add_argument("parts", nargs="*", help=f"Any of {', '.join(PARTS)}. Default: all.")
+    parser.add_argument("--count", type=int, default=60, help="Simulated shoots; half as many panicles.")
     parser.add_argument("--seed", type=int, default=TEST_SEED)
-    parser.add_argument("--predicted", action="store_true", help="Also measure with the shipped model's classes.")
-    parser.add_argument("--fit-area", action="store_true", help="Only fit the correction of a hull's leaf area.")
+    parser.add_argument("--model", default="plant", help="The model that labels the shoots.")
+    parser.add_argument("--true-labels", action="store_true", help="Use the true classes and blades, and no model.")
+    parser.add_argument("--scanned", action="store_true", help="Scan the simulated shoots as a laser or a phone does.")
+    parser.add_argument(
+        "--refit", type=float, nargs="?", const=1.0, help="Fit the judges, on this share of the plants."
+    )
+    parser.add_argument("--cache", type=Path, help="A folder in which simulated clouds are kept between runs.")
     options = parser.parse_args(arguments)
-    if options.fit_area:
-        fit_area()
-        return
-    for part in options.parts or ("tomato", "rice", "real"):
-        if part == "real":
-            real()
-        else:
-            simulated(part, options.seed, options.count, options.predicted)
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part named {', '.join(unknown)}")
+    if options.cache:
+        options.cache.mkdir(parents=True, exist_ok=True)
+    if options.refit:
+        from benchmarks.fit_traits import refit
+
+        refit(None if options.true_labels else options.model, options.cache, options.refit)
+    for part in options.parts or PARTS:
+        PARTS[part](options)
 
 
 if __name__ == "__main__":

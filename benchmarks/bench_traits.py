@@ -25,7 +25,7 @@ def main() -> None:
     baseline = dense_carving_seconds()
     hull = scan_plant("tomato", 77, cultivar="truss", height=610).cloud
     clouds = [
-        ("tomato, carved", "tomato", replace(hull, instance=None)),
+        ("tomato, carved", "tomato", hull),
         ("seedling, scanned", "tomato", sample_surface(grow_tomato(rng, height=60, pot=False).mesh, 0.4, rng)),
         ("panicle, scanned", "rice", sample_surface(grow_rice(rng).mesh, 0.25, rng)),
     ]
@@ -35,6 +35,7 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name, kind, cloud in clouds:
+            cloud = replace(cloud, instance=None)
             seconds = best_of(partial(measure, cloud, kind), 3)
             write_cloud(path := Path(folder, "cloud.ply"), cloud)
             command = measure_command("traits", path, "--kind", kind, "-o", path.with_suffix(".csv"))

@@ -1,10 +1,11 @@
 """Fit the judges of `phytoscan.traits` to simulated plants: `python -m benchmarks.accuracy_traits --refit`.
 
-Three sets of plants are kept apart. The first teaches the organs, the second the errors that those organs have on
-plants that they never saw, and the third sets the intervals' widths and the level from which a value is flagged.
+Two sets of plants are kept apart. The first teaches the organs, and the second the errors that those organs have on
+plants that they never saw.
 """
 
 import json
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib.resources import files
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from benchmarks.trait_plants import MIX, Subject, is_gross, true_values
 from phytoscan.core.cloud import Cloud
@@ -29,23 +30,31 @@ from phytoscan.traits.shoots.courses import CHORD
 from phytoscan.traits.shoots.doubts import error, on_scale, value_clues
 from phytoscan.traits.shoots.habits import HABITS, form_clues
 from phytoscan.traits.shoots.leaves import LEAF, PIECE, UNRANKED, Branch
-from phytoscan.traits.shoots.measure import shoot_values
+from phytoscan.traits.shoots.measure import fit_sheets, shoot_values
 from phytoscan.traits.shoots.organs import MIN_POINTS, find_organs
-from phytoscan.traits.surfaces.blades import fit_blades
 
 ORGAN_SEED, DOUBT_SEED = 7100, 7200
-ORGAN_PLANTS, DOUBT_PLANTS = (1100, 100), (380, 160)  # Scanned, and carved in the booth.
-GROSS_SHARE = 0.014  # Of the unflagged values of the third set. Fresh plants should then stay under 2 %.
+ORGAN_PLANTS, DOUBT_PLANTS = (700, 60), (300, 114)  # Scanned, and carved in the booth.
+FLAG_CHANCE = 0.15  # A value is flagged if its chance of being grossly wrong is higher.
 COVERAGE = 0.9
 
 # From a judge's outputs (K, O) to the loss, and its gradient (K, O).
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
-def fit_judge(clues: Clues, outputs: int, loss: Loss, hidden: int, decay: float, steps: int = 300) -> Judge:
+def fit_judge(
+    clues: Clues,
+    outputs: int,
+    loss: Loss,
+    hidden: int,
+    decay: float,
+    steps: int = 300,
+    cases: np.ndarray | slice = slice(None),
+) -> Judge:
+    """`loss` is that of the `cases` alone. `decay` holds the weights back."""
     least, most = np.quantile(np.nan_to_num(np.column_stack(list(clues.values()))), [0.001, 0.999], axis=0)
     judge = Judge(tuple(clues), least, most, np.empty(0), np.empty(0))
-    inputs = judge.inputs(clues)
+    inputs = judge.inputs(clues)[cases]
     middle = inputs.mean(axis=0)
     inputs = np.column_stack([inputs - middle, np.ones(len(inputs))]).astype(np.float32)
     split = inputs.shape[1] * hidden
@@ -67,8 +76,8 @@ def fit_judge(clues: Clues, outputs: int, loss: Loss, hidden: int, decay: float,
     return judge._replace(hidden=first, output=second)
 
 
-def choice_loss(answers: np.ndarray, weights: np.ndarray | None = None, group: int = 1) -> Loss:
-    """Cross-entropy. With a `group`, the choice is among that many cases in a row, and not among a case's outputs."""
+def choice_loss(answers: np.ndarray, weights: np.ndarray | None = None) -> Loss:
+    """Cross-entropy. The outputs are shared out among the `answers`, and each names the right one of its own."""
     share = np.full(len(answers), 1 / len(answers)) if weights is None else weights / weights.sum()
 
     def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
@@ -174,15 +183,21 @@ def _lesson(true: Cloud, given: Cloud) -> _Lesson:
     return lesson
 
 
-def fit_organs(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
-    rng, lessons, axes = np.random.default_rng(0), [], []
+def fit_up(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
+    """From plants that lean by up to 45 degrees, with and without their pots and their labels."""
+    rng, cases = np.random.default_rng(0), []
     for true, given in clouds:
-        lessons.append(_lesson(*_posed(true, given, rng)))
-        tilt = rotation_about([*rng.normal(size=2), 0], rng.exponential(14) % 45)
-        points = true.xyz if rng.random() < 0.6 else true.xyz[true.label >= STEMWORK]
-        if clues := axis_clues(points @ tilt.T.astype(np.float32)):
-            axes.append(clues)
-    JUDGES["up"] = fit_judge(stacked(axes), 1, choice_loss(np.zeros(len(axes), int), group=6), 16, 1e-3)
+        for has_labels in (True, rng.random() < 0.4):
+            tilt = rotation_about([*rng.normal(size=2), 0], rng.exponential(14) % 45).astype(np.float32)
+            own = true.label >= (STEMWORK if rng.random() < 0.4 else 0)
+            if clues := axis_clues(true.xyz[own] @ tilt.T, given.label[own] if has_labels else None):
+                cases.append(clues)
+    JUDGES["up"] = fit_judge(stacked(cases), 1, choice_loss(np.zeros(len(cases), int)), 12, 2e-3)
+
+
+def fit_organs(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
+    rng = np.random.default_rng(0)
+    lessons = [_lesson(*_posed(true, given, rng)) for true, given in clouds]
     forms = np.array([list(HABITS).index(lesson.found.form) for lesson in lessons])
     clues = stacked([form_clues(lesson.found.tree) for lesson in lessons])
     JUDGES["form"] = fit_judge(clues, len(HABITS), choice_loss(forms), 10, 1e-3)
@@ -243,7 +258,7 @@ class _Errors(NamedTuple):
 def _errors(true: Cloud, given: Cloud) -> _Errors:
     truth, soil = true_values(true), given.meta.get("soil")
     organs, found, order = find_organs(given, true.meta["truth"]["form"], soil)
-    sheets = fit_blades(replace(given, blade=organs.blade * organs.attached))
+    sheets = fit_sheets(given, organs)
     values = shoot_values(given, organs, sheets, soil)
     pairs = [(one, truth.get((one.trait, None if one.leaf is None else one.leaf + 1))) for one in values]
     count = truth["leaf_count", None]
@@ -258,19 +273,6 @@ def _errors(true: Cloud, given: Cloud) -> _Errors:
     )
 
 
-def _joined(plants: Sequence[_Errors]) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
-    gross, errors = (
-        np.concatenate([getattr(one, name)[one.counted] for one in plants]) for name in ("gross", "errors")
-    )
-    weights = np.concatenate([np.full(one.counted.sum(), (1 + one.is_booth) / len(one.gross) ** 0.5) for one in plants])
-    return (
-        stacked([one.clues for one in plants], [one.counted for one in plants]),
-        gross,
-        errors,
-        weights / weights.sum(),
-    )
-
-
 def gather_errors(clouds: Iterable[tuple[Cloud, Cloud]]) -> list[_Errors]:
     plants = []
     for true, given in clouds:
@@ -281,44 +283,58 @@ def gather_errors(clouds: Iterable[tuple[Cloud, Cloud]]) -> list[_Errors]:
     return plants
 
 
-def _fit_errors(plants: Sequence[_Errors]) -> Judge:
-    clues, gross, errors, weights = _joined(plants)
-    levels, known = np.array([1 - COVERAGE, 1 + COVERAGE]) / 2, (weights * np.isfinite(errors))[:, None]
-    errors = np.nan_to_num(errors)[:, None]
+def _doubt_loss(gross: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> Loss:
+    """Cross-entropy for the flag, and a smoothed pinball loss for the two ends of the interval."""
+    levels, weights = np.array([1 - COVERAGE, 1 + COVERAGE]) / 2, weights / weights.sum()
+    known, errors = (weights * np.isfinite(errors))[:, None], np.nan_to_num(errors)[:, None]
 
     def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
-        """Cross-entropy for the flag, and a smoothed pinball loss for the two ends of the interval."""
         odds, over = outputs[:, 0], errors - outputs[:, 1:]
         value = weights @ (np.logaddexp(0, odds) - gross * odds)
         value += (known * (levels * over + 0.1 * np.logaddexp(0, -over / 0.1))).sum()
         return value, np.column_stack([weights * (expit(odds) - gross), known * (expit(-over / 0.1) - levels)])
 
-    return fit_judge(clues, 3, loss, 32, DECAY, 350)
+    return loss
 
 
-DECAY = 3e-4
-
-
-def fit_doubts(plants: Sequence[_Errors], folds: int = 3) -> None:
-    """The level of the flag and the widths are set on what judges say of plants that they were not fitted to."""
-    outputs, rest = [], []
+def fit_doubts(plants: Sequence[_Errors], folds: int = 4, decay: float = 6e-4, jitter: float = 0.6) -> None:
+    """The mean of several judges. Its chances and widths are set by what each says of plants that it never saw."""
+    clues = stacked([one.clues for one in plants], [one.counted for one in plants])
+    gross, errors = (
+        np.concatenate([getattr(one, name)[one.counted] for one in plants]) for name in ("gross", "errors")
+    )
+    plant = np.repeat(np.arange(len(plants)), [one.counted.sum() for one in plants])
+    weights, rng = (1 + clues["is_carved"]) / np.bincount(plant)[plant] ** 0.5, np.random.default_rng(0)
+    # A clue that is the same for all of a plant's values would let a judge know the plant again, unless it is blurred.
+    blurred = {
+        name: column + jitter * column.std() * rng.normal(size=len(column))
+        if np.ndim(plants[0].clues[name]) == 0 and len(np.unique(column)) > 2
+        else column
+        for name, column in clues.items()
+    }
+    judges, unseen = [], np.zeros((len(plant), 3))
     for fold in range(folds):
-        judge = _fit_errors([one for i, one in enumerate(plants) if i % folds != fold])
-        clues, *columns = _joined(plants[fold::folds])
-        outputs.append(judge(clues))
-        rest.append(np.column_stack([*columns[:2], clues["is_carved"]]))
-    (odds, below, above), (gross, errors, is_carved) = np.vstack(outputs).T, np.vstack(rest).T
-    order = np.argsort(odds)
-    wrong = np.cumsum(gross[order]) / np.arange(1, len(order) + 1)
-    level = odds[order][np.flatnonzero(wrong <= GROSS_SHARE)[-1]]
-    widening = np.nanquantile(np.maximum(below - errors, errors - above), COVERAGE)
-    for name, own in (("carved", is_carved > 0), ("scanned", is_carved == 0)):
-        kept = odds[own] <= level
-        print(f"Held out, {name}: {gross[own].mean():.1%} grossly wrong; {kept.mean():.1%} unflagged, ", end="")
-        print(f"of which {gross[own][kept].mean():.1%} grossly wrong.")
-    judge = _fit_errors(plants)
-    judge.output[-1] += [-level, -widening, widening]
-    JUDGES["doubts"] = judge
+        own = plant % folds != fold
+        judges.append(fit_judge(blurred, 3, _doubt_loss(gross[own], errors[own], weights[own]), 16, decay, 200, own))
+        unseen[~own] = judges[-1](clues)[~own]
+    odds, below, above = unseen.T
+
+    def surprise(line: np.ndarray) -> float:
+        return float(np.mean(np.logaddexp(0, line[0] * odds + line[1]) - gross * (line[0] * odds + line[1])))
+
+    slope, offset = minimize(surprise, [1.0, 0.0]).x
+    level = (logit(FLAG_CHANCE) - offset) / slope
+    is_measure = np.isfinite(errors) & (clues["is_leaf_count"] + clues["is_blade_count"] == 0)
+    widening = np.quantile(np.maximum(below - errors, errors - above)[is_measure], COVERAGE)
+    for name, own in (("carved", clues["is_carved"] > 0), ("scanned", clues["is_carved"] == 0)):
+        kept = own & (odds <= level)
+        shares = gross[own].mean(), kept.sum() / own.sum(), gross[kept].mean()
+        print("Held out, {}: {:.1%} grossly wrong; {:.1%} unflagged, and {:.1%} of those wrong.".format(name, *shares))
+    biases = np.mean([judge.output[-1] for judge in judges], axis=0) + np.array([-level, -widening, widening])
+    JUDGES["doubts"] = judges[0]._replace(
+        hidden=np.hstack([judge.hidden for judge in judges]),
+        output=np.vstack([*(judge.output[:-1] / folds for judge in judges), biases]),
+    )
 
 
 def save_judges() -> None:
@@ -328,8 +344,14 @@ def save_judges() -> None:
         Path(str(files("phytoscan.traits") / "data" / f"{name}.json")).write_text(text + "\n")
 
 
-def refit(model: str | None, cache: Path | None) -> None:
-    """Fit every judge, with the labels of `model` as well as true ones, and write them into the package."""
-    fit_organs(_clouds(ORGAN_SEED, ORGAN_PLANTS, model, cache))
-    fit_doubts(gather_errors(_clouds(DOUBT_SEED, DOUBT_PLANTS, model, cache)))
+def refit(model: str | None, cache: Path | None, share: float = 1.0) -> None:
+    """Fit every judge to a `share` of the plants, with the labels of `model` and true ones, and write them out."""
+    organs, doubts = (
+        (round(share * scanned), round(share * carved)) for scanned, carved in (ORGAN_PLANTS, DOUBT_PLANTS)
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = cache or Path(scratch)
+        fit_up(_clouds(ORGAN_SEED, organs, model, cache))
+        fit_organs(_clouds(ORGAN_SEED, organs, model, cache))
+        fit_doubts(gather_errors(_clouds(DOUBT_SEED, doubts, model, cache)))
     save_judges()

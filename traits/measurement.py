@@ -20,9 +20,9 @@ from phytoscan.traits.plausibility import has_likely_size, likely_up
 from phytoscan.traits.rows import Rows, TraitRow, flag_if
 from phytoscan.traits.shoots.doubts import judge_values, value_clues
 from phytoscan.traits.shoots.habits import HABITS
-from phytoscan.traits.shoots.measure import rows_without_organs, shoot_values
+from phytoscan.traits.shoots.measure import fit_sheets, rows_without_organs, shoot_values
 from phytoscan.traits.shoots.organs import ShootOrgans, find_organs
-from phytoscan.traits.surfaces.blades import Blade, fit_blades
+from phytoscan.traits.surfaces.blades import Blade
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def _form(cloud: Cloud, crop: Crop) -> GrowthForm | None:
 
 def _measure_shoot(cloud: Cloud, request: _Request) -> Measurement:
     name, soil, flags = request.plant or "The cloud", request.soil, request.flags - {"clipped"}
-    if (up := likely_up(cloud.xyz)) != "z":
+    if (up := likely_up(cloud.xyz, cloud.label)) != "z":
         log.warning("%s does not stand upright. As it is read now, %s seems to point up: check --up.", name, up)
         flags.add("not_upright")
     if cloud.label is None:
@@ -130,7 +130,7 @@ def _measure_shoot(cloud: Cloud, request: _Request) -> Measurement:
         flag_if(not has_likely_size(organs), "wrong_units"),
         flag_if(organs.leaves and "form" not in cloud.meta and found.forms[organs.form] < _UNLIKE, "wrong_kind"),
     }
-    sheets = fit_blades(replace(cloud, blade=organs.blade * organs.attached))
+    sheets = fit_sheets(cloud, organs)
     values, rows = shoot_values(cloud, organs, sheets, soil), Rows(request.plant, flags)
     judged = judge_values(values, value_clues(values, organs, found, order, sheets))
     for one, (interval, reason) in zip(values, judged, strict=True):

@@ -21,7 +21,9 @@ def subsample(points: np.ndarray, count: int) -> np.ndarray:
     """Indices of about `count` of `points` (N, 3), picked by a hash of position, so their order does not matter."""
     if len(points) <= count:
         return np.arange(len(points))
-    return np.flatnonzero(scatter(points) < count / len(points))
+    picked = np.flatnonzero(scatter(points) < count / len(points))
+    # Copies of one point are all picked or all left, so a cloud of mostly such is sampled by its order.
+    return picked if count / 4 <= len(picked) <= 4 * count else np.arange(0, len(points), len(points) // max(count, 1))
 
 
 def scatter(points: np.ndarray) -> np.ndarray:
@@ -44,6 +46,9 @@ def _scatter(bits: np.ndarray) -> np.ndarray:
 def spacing(points: np.ndarray) -> float:
     """The side in mm of the square of surface that one of `points` (N, 3) stands for, in the sparser parts."""
     kept = points[subsample(points, 30_000)]
+    if len(np.unique(scatter(kept))) < 0.9 * len(kept):  # Copies of a point stand for no surface.
+        points = np.unique(points, axis=0)
+        kept = points[subsample(points, 30_000)]
     neighbours = min(12, len(kept) - 1)
     if neighbours < 1:
         return 0.0

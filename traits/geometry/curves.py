@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,10 @@ def arc_lengths(points: np.ndarray) -> np.ndarray:
 
 def points_at(points: np.ndarray, along: ArrayLike) -> np.ndarray:
     """Points (..., 3) at these distances along a polyline (M, 3), held to its two ends."""
-    arc = arc_lengths(points)
+    return _interpolated(points, arc_lengths(points), along)
+
+
+def _interpolated(points: np.ndarray, arc: np.ndarray, along: ArrayLike) -> np.ndarray:
     return np.stack([np.interp(np.asarray(along), arc, column) for column in points.T], axis=-1)
 
 
@@ -57,13 +61,21 @@ class Centreline:
         """(M,) mm from the base."""
         return arc_lengths(self.points)
 
+    @cached_property
+    def _search(self) -> Any:
+        return search_tree(self.points)
+
+    @cached_property
+    def _tangents(self) -> np.ndarray:
+        return unit(np.gradient(self.points, axis=0))
+
     @property
     def length(self) -> float:
         return float(self.along[-1])
 
     def at(self, along: ArrayLike) -> np.ndarray:
         """Points (..., 3) at these distances from the base, held to the two ends."""
-        return points_at(self.points, along)
+        return _interpolated(self.points, self.along, along)
 
     def radius_at(self, along: ArrayLike) -> np.ndarray:
         return np.interp(np.asarray(along), self.along, self.radii)
@@ -92,8 +104,7 @@ class Centreline:
 
     def locate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For `points` (N, 3): how far along the line their nearest place is, and how far they are from it."""
-        nearest = search_tree(self.points).query(points)[1]
-        tangents = unit(np.gradient(self.points, axis=0))
+        nearest, tangents = self._search.query(points)[1], self._tangents
         shift = np.einsum("ij,ij->i", points - self.points[nearest], tangents[nearest])
         along = np.clip(self.along[nearest] + shift, 0, self.length)
         return along, np.linalg.norm(points - self.at(along), axis=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from phytoscan.core.spatial.grid import thin
-from phytoscan.core.spatial.sampling import principal_axes, span, subsample
+from phytoscan.core.spatial.sampling import principal_axes, search_tree, span, subsample
 
 _CUTS_TRIED, _FEWEST_IN_CUT = 24, 80  # Faces, and points.
 
@@ -30,11 +30,11 @@ def convex_hull(points: np.ndarray) -> tuple[float, np.ndarray]:
 
     try:
         if len(points) > 20_000:
-            # Only the cells at the corners of a rough hull hold points that matter.
+            # Only the cells near the corners of a rough hull hold points that matter.
             cells = thin(points, max(span(points), 1e-3) / 100)
-            is_corner = np.zeros(len(cells.points), bool)
-            is_corner[ConvexHull(cells.points).vertices] = True
-            points = points.compress(is_corner[cells.cell], axis=0)
+            corners = search_tree(cells.points[ConvexHull(cells.points).vertices])
+            is_near = corners.query(cells.points, distance_upper_bound=3 * cells.size)[0] < np.inf
+            points = points.compress(is_near[cells.cell], axis=0)
         hull = ConvexHull(points)
     except QhullError:
         return 0.0, np.zeros((0, 4))

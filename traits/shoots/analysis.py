@@ -11,16 +11,16 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.spatial.sampling import search_tree
 from phytoscan.traits.geometry.curves import Centreline
 from phytoscan.traits.judges import Clues, chances, judge_named
-from phytoscan.traits.shoots.blades import number_cells
+from phytoscan.traits.shoots.blades import cut_by_leaf, number_cells
 from phytoscan.traits.shoots.branches import Branching, find_branching
 from phytoscan.traits.shoots.clues import branch_clues, ring_clues
 from phytoscan.traits.shoots.habits import HABITS, Habit, form_chances
 from phytoscan.traits.shoots.leaves import (
-    UNRANKED,
     Branch,
     Ranking,
     gather_leaves,
     given_leaves,
+    overrule,
     rank_leaves,
     trace_branches,
 )
@@ -29,7 +29,6 @@ from phytoscan.traits.shoots.stem import climb, find_base, fit_stem
 from phytoscan.traits.shoots.tissue import Tissue, build_tissue
 from phytoscan.traits.shoots.tree import Tree, grow_tree
 
-_STEEP = 35.0  # Degrees from the stem.
 _GIVEN = 100.0  # Log-odds against the main stem, for stemwork that someone has put in a leaf.
 
 
@@ -65,9 +64,8 @@ class Analysis:
         if not self.tissue.stem_count:
             raise InputError("all of the stemwork lies far from the foliage")
         blade = self.blade_numbers
-        if self.given is not None:  # A blade that was cut in two is two parts, and so is foliage that was no blade.
-            leaf = np.maximum(self.given[self.tissue.stem_count :], 0).astype(np.int64)
-            blade = leaf * (blade.max(initial=0) + 1) + blade
+        if self.given is not None:
+            blade = cut_by_leaf(blade, self.given[self.tissue.stem_count :])
         return find_parts(self.tissue, blade)
 
     @cached_property
@@ -146,9 +144,7 @@ class Analysis:
             return np.zeros((0, 3))
         clues = self.clues_of(self.branches)
         fates = chances(judge_named("leaves")(clues))
-        if self.habit.has_leaflets:  # A steep stalk with no blade is the stub of a shoot, and was never a petiole.
-            fates[(clues["blades"] == 0) & (clues["angle"] < _STEEP)] = np.arange(3) == UNRANKED
-        return fates
+        return overrule(fates, clues, self.habit)
 
     @cached_property
     def leaves(self) -> list[Branch]:
@@ -168,6 +164,11 @@ class Analysis:
     def cell_ranks(self, rank: np.ndarray) -> np.ndarray:
         """(M,) from each part's `rank` (P,), which is -1 for scraps. Those go with their nearest neighbour."""
         points, rank = self.tissue.points, np.append(rank, -1)[self.parts.part_of]
+        # A ring of the stem takes in the feet of the stalks that leave it.
+        on_stem = np.flatnonzero(self.branching.inside[self.parts.rings.ring])
+        along, distance = self.stem.locate(points[on_stem])
+        feet = on_stem[distance > self.stem.radius_at(along) + self.tissue.cell]
+        rank[feet if len(feet) < len(on_stem) else []] = -1
         known = np.flatnonzero(rank >= 0)
         rank[rank < 0] = rank[known[search_tree(points[known]).query(points[rank < 0])[1]]]
         return rank

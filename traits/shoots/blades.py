@@ -5,9 +5,10 @@ import numpy as np
 from phytoscan.core.spatial.graphs import components, gap_edges, join, neighbour_edges
 from phytoscan.core.spatial.paths import peak_regions, shortest_paths
 from phytoscan.core.spatial.sampling import search_tree
-from phytoscan.traits.shoots.tissue import Tissue
+from phytoscan.traits.shoots.tissue import Tissue, commonest
 
 _LOBE = 0.6  # A tip is only a lobe if it joins its neighbour beyond this share of its own distance from the stalk.
+_SLIVER = 0.1  # Of a blade. Less than this in another leaf is only where two blades share cells.
 _SMALLEST = 16  # Cells in a blade.
 
 
@@ -27,6 +28,20 @@ def number_cells(tissue: Tissue, given: np.ndarray | None) -> np.ndarray:
         found = _split_foliage(tissue)
         number = np.where(number < 0, (found + max(given.max(), 0)) * (found > 0), number)
     return number
+
+
+def cut_by_leaf(blade: np.ndarray, leaf: np.ndarray) -> np.ndarray:
+    """(F,) new numbers for the foliage cells' `blade` (F,), so that each `leaf` (F,) that was given has its own.
+
+    A blade that someone has cut in two becomes two, and a leaf with no blade gets its foliage as one.
+    """
+    blade = np.unique(np.append(blade, 0), return_inverse=True)[1][:-1]
+    leaf, count = np.maximum(leaf, 0).astype(np.int64), blade.max(initial=0) + 1
+    _, pair, cells = np.unique(leaf * count + blade, return_inverse=True, return_counts=True)
+    is_cut = (blade > 0) & (cells[pair] >= _SLIVER * np.bincount(blade)[blade])
+    is_bare = (leaf > 0) & ~np.isin(leaf, leaf[is_cut])
+    most = commonest(blade, pair, count)
+    return np.where(is_cut | is_bare, pair + 1, np.where(blade > 0, most[blade] + 1, 0))
 
 
 def _split_foliage(tissue: Tissue) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What grows on the main stem, and which of that is a leaf."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +13,11 @@ from phytoscan.traits.shoots.tree import Tree, grow_tree
 
 _STALK = 0.1  # The cost of a mm of stalk. It is low, so that a long leaf does not take a short cut to the stem.
 _MISS = 0.2  # Of the plant's size: the cost of starting from a stalk that only passes the stem.
+_SKIN = 0.5  # Stem radii outside its wall, within which a ring is still of the stem.
+_HIT, _DRIFT = 0.7, 0.15  # A stalk points at the axis if it misses by this many radii, and this share of any gap.
+_STUB_MISSES = (0.2, 0.7)  # The share of a miss that a lone ring counts as, when it touches the stem and when not.
 _FARTHEST_FOOT = 8  # Stem radii over which the hidden foot of a stalk is bridged.
-_SESSILE = 1.0  # Blade radii: the cost of a blade on the stem itself, where it might be a leaflet that leans on it.
+_SESSILE = 1.0  # Blade radii: the cost of a blade on the stem below its tip, where it may be a leaning leaflet.
 _SHARED, _CROWN = 3.0, 8.0  # Stem radii from the axis, and past the tip, within which young leaves may lie together.
 
 
@@ -33,7 +37,7 @@ class Branching:
     branch: np.ndarray
     gap: np.ndarray
 
-    @property
+    @cached_property
     def radius(self) -> float:
         """The stem's usual radius in mm, by which nearness is judged. It is never much finer than the cloud."""
         return float(np.median(self.stem.radii)) + self.tree.parts.tissue.cell / 2
@@ -45,26 +49,29 @@ def find_branching(parts: Parts, stem: Centreline, way: np.ndarray, habit: Habit
     along, distance = stem.locate(rings.centres)
     radius = stem.radius_at(along)
     clearance = distance - radius
-    inside = clearance < 0.5 * radius + cell
+    inside = clearance < _SKIN * radius + cell
     inside[way] = True
     start, gap = _starts(parts, stem, inside, clearance, radius)
-    tree = grow_tree(parts, start, _STALK, inside, _SESSILE * habit.has_leaflets)
+    sessile_cost = _SESSILE * habit.has_leaflets * (stem.length - along > _SHARED * radius)
+    tree = grow_tree(parts, start, _STALK, inside, sessile_cost)
+    is_stem, is_held = tree.of_rings(inside), np.isfinite(tree.cost)
+    if habit.has_petioles:
+        shared = _forks_near(tree, stem, along, distance) & ~is_stem
+        is_first = (is_stem | shared)[tree.parent]
+    else:  # Every blade of a grass is a leaf, of the main stem or of a tiller.
+        shared, is_first = tree.is_ring & is_held & ~is_stem, np.ones(len(is_stem), bool)
+    branch = np.where(is_stem | shared | ~is_held, -1, last_of(tree.parent, is_first | (tree.parent < 0)))
+    return Branching(tree, stem, inside, shared, branch, gap)
 
-    usual = float(np.median(stem.radii))
-    past_tip = np.clip(
-        (rings.centres - stem.points[-1]) @ stem.chord(0.6 * stem.length, stem.length), 0, _CROWN * usual
-    )
-    is_near = distance < np.hypot(_SHARED * usual + 2 * cell, np.where(along >= stem.length, past_tip, 0))
+
+def _forks_near(tree: Tree, stem: Centreline, along: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """(P,) bool: the rings that lead to a fork before they get clear of the stem. `Centreline.locate` placed them."""
+    radius, centres = float(np.median(stem.radii)), tree.parts.rings.centres
+    past_tip = np.clip((centres - stem.points[-1]) @ stem.chord(0.6 * stem.length, stem.length), 0, _CROWN * radius)
+    is_near = distance < np.hypot(_SHARED * radius + 2 * tree.parts.tissue.cell, past_tip * (along >= stem.length))
     limbs = tree.order[tree.area[tree.order] > 0]
     is_fork = np.bincount(tree.parent[limbs], minlength=len(tree.parent)) > 1
-    has_stayed_near = tree.from_root(~tree.of_rings(is_near)) == 0
-    is_stem = tree.of_rings(inside)
-    shared = (tree.total(is_fork & has_stayed_near) > 0) & ~is_stem
-    if not habit.has_petioles:  # Every blade of a grass is a leaf, of the main stem or of a tiller.
-        shared = tree.is_ring & ~is_stem & np.isfinite(tree.cost)
-    is_first = (tree.parent < 0) | (is_stem | shared)[tree.parent] | (~tree.is_ring & (not habit.has_petioles))
-    branch = np.where(is_stem | shared | ~np.isfinite(tree.cost), -1, last_of(tree.parent, is_first))
-    return Branching(tree, stem, inside, shared, branch, gap)
+    return tree.total(is_fork & (tree.from_root(~tree.of_rings(is_near)) == 0)) > 0
 
 
 def _starts(
@@ -87,9 +94,10 @@ def _starts(
     steps = np.linspace(-1, 1, 41) * (extent + 2.5 * clearance[feet] + 3 * radius)[:, None]
     line = middles[:, None] + steps[..., None] * axes[:, None]
     miss = stem.locate(line.reshape(-1, 3))[1].reshape(steps.shape).min(axis=1)
-    missed = np.clip((miss - 0.7 * radius - cell / 2 - 0.15 * gap) / (0.6 * radius + cell), 0, 1)
+    hit = _HIT * radius + cell / 2 + _DRIFT * gap
+    missed = np.clip((miss - hit) / (2 * (1 - _HIT) * radius + cell), 0, 1)
     is_stub = np.bincount(np.append(outer.a, outer.b), minlength=len(inside))[feet] == 0
-    missed = np.where(is_stub, np.where(is_joined[feet], 0.2, 0.7), missed)
+    missed = np.where(is_stub, np.where(is_joined[feet], *_STUB_MISSES), missed)
     start, gaps = np.where(inside, 0, np.inf), np.zeros(len(inside))
     start[feet], gaps[feet] = 1.5 * AIR * gap + _MISS * parts.tissue.size * missed, gap
     return start, gaps

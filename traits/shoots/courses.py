@@ -1,6 +1,7 @@
 """The course of one organ: from its node on the stem's axis, along its stalk and through its last blade."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from phytoscan.traits.shoots.branches import Branching
 from phytoscan.traits.shoots.habits import Habit
 
 CHORD = 30.0  # A leaf's direction is the chord over its first this many mm, and the stem's over as many round a node.
+_STIFFNESS = 0.006  # Of a parabola through the start of a stalk, against weights of about 1 for clean rings.
+_GAIN = 0.15  # The mm that a stalk must come nearer to the axis for each mm that it is followed back.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +35,17 @@ class Course:
     area: float
     blades: int
 
-    @property
+    @cached_property
     def length(self) -> float:
         return float(arc_lengths(self.line)[-1])
 
-    @property
+    @cached_property
     def direction(self) -> np.ndarray:
         return unit(points_at(self.line, CHORD) - self.line[0])
 
 
-def stem_direction(stem: Centreline, along: float) -> np.ndarray:
-    """The stem's upward direction at a node."""
+def stem_direction(stem: Centreline, along: float | np.ndarray) -> np.ndarray:
+    """The stem's upward direction (..., 3) at nodes."""
     return stem.chord(along - CHORD / 2, along + CHORD / 2)
 
 
@@ -129,7 +132,7 @@ def _carry_back(
     arc = arc_lengths(centres) / window
     basis, weights = arc[:, None] ** np.arange(3), weights * np.exp(-0.5 * arc**2) + 1e-6
     for _ in range(3):
-        normal = basis.T * weights @ basis + np.diag([1e-12, 1e-9, 0.006])
+        normal = basis.T * weights @ basis + np.diag([1e-12, 1e-9, _STIFFNESS])
         curve = np.linalg.solve(normal, basis.T * weights @ centres)
         weights = weights / (1 + (np.linalg.norm(basis @ curve - centres, axis=1) / cell) ** 2)
     back = np.linspace(0, -reach / window, 80)
@@ -137,6 +140,6 @@ def _carry_back(
     bent = np.maximum(back, -0.5)
     along, distance = stem.locate(curve[0] + np.outer(back, curve[1]) + np.outer(bent * (2 * back - bent), curve[2]))
     # A stalk that runs beside the stem is about as near to it everywhere, and is not followed far.
-    nearest = int(np.argmin(distance - 0.15 * back * window))
+    nearest = int(np.argmin(distance - _GAIN * back * window))
     line = np.vstack([stem.at(along[nearest]), np.where(arc[:, None] < 1, basis @ curve, centres)])
     return line, float(along[nearest]), float(distance[nearest])

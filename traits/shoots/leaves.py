@@ -15,6 +15,8 @@ from phytoscan.traits.shoots.habits import Habit
 # leaf. What has no rank is a side shoot, a tiller's leaf, a truss or the growing tip.
 LEAF, PIECE, UNRANKED = range(3)
 _STUB = 4.0  # Stem radii. A stalk that is shorter, and bears no blade, is only a bump on the stem.
+_STEEP = 35.0  # Degrees from the stem.
+_BESIDE, _FOOT = 2.5, 10.0  # Stem radii: from its axis or tip, and from either of its ends.
 MAX_BRANCHES = 1000
 
 
@@ -46,6 +48,24 @@ def trace_branches(branching: Branching, habit: Habit) -> list[Branch]:
         for first, own in zip(firsts, members, strict=True)
     ]
     return sorted(found, key=lambda one: one.course.place)
+
+
+def overrule(chances: np.ndarray, clues: Clues, habit: Habit) -> np.ndarray:
+    """The judge's `chances` (B, 3), corrected where a plant unlike any that it has seen cannot be what it says."""
+    chances = chances.copy()
+    if habit.has_leaflets:
+        # A stalk with no blade, if it is steep or at the tip, is the stub of a shoot or the stem's own end.
+        is_stub = (clues["blades"] == 0) & ((clues["angle"] < _STEEP) | (clues["below_tip"] < np.log1p(_BESIDE)))
+        # A blade that lies wholly along the stem's axis is a stretch of the stem that was labelled wrongly.
+        length = np.exp(clues["length_in_radii"])
+        is_stem = (clues["stalk"] == 0) & (length * np.sin(np.radians(clues["tip_angle"])) < 1.5)
+        chances[is_stub | (is_stem & (clues["below_tip"] > np.log1p(_FOOT)))] = np.arange(3) == UNRANKED
+    elif not habit.has_petioles:
+        # Tillers start at the foot, so a blade that leaves the stem higher up is not of one.
+        is_own = (clues["aside"] < np.log1p(_BESIDE)) & (clues["above_base"] > np.log1p(_FOOT))
+        chances[is_own, LEAF] += 0.8 * chances[is_own, UNRANKED]
+        chances[is_own, UNRANKED] *= 0.2
+    return chances
 
 
 def decide(chances: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A shoot's traits."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,11 +16,11 @@ from phytoscan.traits.rows import Rows, TraitRow, flag_if
 from phytoscan.traits.shoots.courses import stem_direction
 from phytoscan.traits.shoots.doubts import Value
 from phytoscan.traits.shoots.organs import ShootOrgans
-from phytoscan.traits.surfaces.blades import Blade
+from phytoscan.traits.surfaces.blades import Blade, fit_blades
 
 # A hull's surface voxels have their centres 0.4 voxel inside it, and it is a polygon drawn round the stem.
 _INSET, _POLYGON = 0.8, 1.07
-_HIDDEN = 0.25  # An internode is bridged if this share of it is hidden, and the whole stem at a third of that.
+_HIDDEN = 0.25  # An internode is bridged if this share of it is hidden, and the whole stem at a fifth of that.
 _MOUND_SLOPE = 0.7  # No mound that a hull heaps on a pot is steeper.
 _AT_CUT = 2  # In a carved cloud's scalar `clipped`: the plant may go on beyond this point.
 _FEWEST_CUT = 10  # Points of an organ that must lie on a cut, since one or two only graze it.
@@ -91,6 +91,11 @@ def rows_without_organs(cloud: Cloud, own: np.ndarray, rows: Rows, soil: float |
     return rows.rows
 
 
+def fit_sheets(cloud: Cloud, organs: ShootOrgans) -> dict[int, Blade]:
+    """A sheet for each of this plant's blades."""
+    return fit_blades(replace(cloud, blade=organs.blade * organs.attached, meta={**cloud.meta, "form": organs.form}))
+
+
 def shoot_values(cloud: Cloud, organs: ShootOrgans, sheets: Mapping[int, Blade], soil: float | None) -> list[Value]:
     """Every trait of a shoot, with the flags that do not depend on its doubt. `soil` is the soil's z, if known."""
     body, stem, leaves = Body(cloud, organs.attached), organs.stem, organs.leaves
@@ -104,13 +109,13 @@ def shoot_values(cloud: Cloud, organs: ShootOrgans, sheets: Mapping[int, Blade],
     def bridged(start: float, stop: float, share: float = _HIDDEN) -> str:
         return flag_if(stem.hidden_share(start, stop) > share, "bridged")
 
-    length = stem.length + max(stem.points[0, 2] - ground, 0) * (soil is not None or bool(ground_flag))
+    length = stem.length + (stem.points[0, 2] - ground) * (soil is not None or bool(ground_flag))
     values = [
         *body.sizes(ground, ground_flag),
         Value("leaf_count", len(leaves), (body.clipped_at_top,)),
         Value("blade_count", organs.blade_count, (body.clipped,)),
         Value("total_leaf_area", sum(sheet.area for sheet in sheets.values()), (body.clipped,)),
-        Value("stem_length", length, (body.clipped_at_top, ground_flag, bridged(seen_from, stem.length, _HIDDEN / 3))),
+        Value("stem_length", length, (body.clipped_at_top, ground_flag, bridged(seen_from, stem.length, _HIDDEN / 5))),
         Value("stem_diameter", diameter(0, max((leaf.along for leaf in leaves), default=stem.length))),
     ]
     cut = np.unique(organs.instance[organs.attached][body.is_cut], return_counts=True)

@@ -13,9 +13,14 @@ from phytoscan.traits.shoots.tree import Tree
 
 # A base may lie this many mm higher for each mm that it is nearer the plant's middle, and for each mm of leap spared.
 _BASE_ASIDE, _BASE_LEAP = 0.5, 0.25
-_AS_THICK = 0.75  # Of the girth of the upper half of the stem.
+_BASE_DOUBT = 1 / 30  # Of the plant's size: how much higher it may lie for each unit of log-odds that it has more.
+_AS_THICK = (0.75, 2.0)  # Of the girth of the upper half of the stem.
 _REFUSED = 50.0  # Log-odds that no judge gives, but a user's word does.
 _SUREST = 3.0  # Log-odds. A few rings that are judged wrongly, as beside a stick, must not end the stem.
+_SUPPORT = 0.3  # The share of a cylinder's wall that must show.
+_GUESSED, _CLEAN = 0.01, 0.35  # Weights: of a place with no fit, and the least share of the best that sets the radius.
+_WALL = 1.3  # Radii from the axis within which some cell must lie, or the stem is hidden there.
+_UPRIGHT_FOOT = 0.7  # The cosine of the largest tilt at which a hidden foot is carried down.
 
 
 def find_base(parts: Parts, belief: np.ndarray) -> int:
@@ -30,7 +35,7 @@ def find_base(parts: Parts, belief: np.ndarray) -> int:
     leapt = shortest_paths(join(rings.touching.weighted(0), parts.leaps), np.where(body, 0, np.inf)).cost
     middle = np.average(rings.centres[:, :2], axis=0, weights=weight**2)
     aside = np.linalg.norm(rings.centres[:, :2] - middle, axis=1)
-    doubt = np.maximum(-belief, 0) * parts.tissue.size / 30
+    doubt = np.maximum(-belief, 0) * parts.tissue.size * _BASE_DOUBT
     return int(np.argmin(rings.centres[:, 2] + _BASE_ASIDE * aside + _BASE_LEAP * leapt + doubt))
 
 
@@ -44,14 +49,13 @@ def climb(tree: Tree, odds: np.ndarray) -> np.ndarray:
 def _bare_end(tree: Tree, way: np.ndarray, odds: np.ndarray) -> np.ndarray:
     """The rings of a tube that goes on as thick as the stem and ends in no blade. However it bends, it is no leaf."""
     girth = tree.of_rings(tree.parts.rings.counts)
-    heir = tree.heirs(tree.total(girth) * tree.is_ring * np.maximum(girth, girth[tree.heirs(girth)]) ** 2)
-    tube = [way[-1]]
+    usual = np.median(girth[way[len(way) // 2 :]])
+    heir, tube = tree.heirs(tree.total(girth * (girth > _AS_THICK[0] * usual))), [way[-1]]
     while heir[tube[-1]] != tube[-1]:
         tube.append(heir[tube[-1]])
     rings = np.array(tube[1:], int)
-    is_stem = len(rings) >= 3 and not tree.area[rings[-3]] and odds[rings].min() > -_REFUSED
-    is_stem = is_stem and _AS_THICK < np.quantile(girth[rings], 0.35) / np.median(girth[way[len(way) // 2 :]]) < 1.5
-    return rings if is_stem else rings[:0]
+    is_bare = len(rings) >= 3 and not tree.area[rings[-3]] and odds[rings].min() > -_REFUSED
+    return rings if is_bare and _AS_THICK[0] < np.median(girth[rings]) / usual < _AS_THICK[1] else rings[:0]
 
 
 def fit_stem(parts: Parts, way: np.ndarray, floor: float | None) -> Centreline:
@@ -60,11 +64,10 @@ def fit_stem(parts: Parts, way: np.ndarray, floor: float | None) -> Centreline:
     A hull hides the stem's foot in a mound, so the line is carried on down to the z of the `floor`, if there is one.
     """
     rings, cell = parts.rings, parts.tissue.cell
-    usual = _running(rings.counts[way], 6, 0.4)
-    share = rings.counts[way] / usual
+    # A ring at a fork takes in part of the branch, so it is too large and its middle is drawn aside.
+    share = rings.counts[way] / _running(rings.counts[way], 6, 0.4)
     radii = _running(rings.radii[way], 6, 0.35)
     half = half_window(float(np.median(radii)), cell)
-    # A ring at a fork takes in part of the branch, which draws its middle aside.
     line = smooth(rings.centres[way], half, np.minimum(share, 1 / share) ** 4)
     if len(way) < 2:
         line = line + np.outer([-cell, cell], [0, 0, 1])
@@ -75,34 +78,47 @@ def fit_stem(parts: Parts, way: np.ndarray, floor: float | None) -> Centreline:
     headings = unit(points_at(line, places + half) - points_at(line, places - half))
     wall = parts.tissue.stemwork
     wall = wall[search_tree(centres).query(wall, distance_upper_bound=2 * radii.max() + half)[0] < np.inf]
-    weights = np.full(len(places), 0.01)
-    for i, guess in enumerate(map(Cylinder, centres.copy(), headings, radii)):
-        fit = fit_cylinder(wall, guess, cell)
-        if fit.support > 0.3 and np.linalg.norm(fit.centre - guess.centre) < guess.radius + cell:
-            centres[i], radii[i], weights[i] = fit.centre, fit.radius, (fit.support * fit.purity) ** 2
-    centres = smooth(centres, half, weights)
-    # Where leaves crowd, no wall shows and rings take in their feet, so the radius comes from clean stretches.
-    is_clean = weights > max(0.35 * np.quantile(weights, 0.9), 0.02)
-    if is_clean.sum() >= 2:
-        radii = np.interp(places, places[is_clean], _running(radii[is_clean], 2, 0.5))
-    radii = _running(radii, 2, 0.5)
+    centres, radii = _fitted(wall, list(map(Cylinder, centres, headings, radii)), half, cell)
 
-    ends = []
-    for end, ring, heading in ((centres[0], way[:2], -headings[0]), (centres[-1], way[-2:], headings[-1])):
-        offsets = parts.tissue.stemwork[np.isin(rings.ring, ring)] - end
-        forward = offsets @ heading
-        on_axis = np.linalg.norm(np.cross(offsets, heading), axis=1) < 1.2 * radii[-1 if ends else 0] + cell
-        ends.append(end + heading * max(forward[on_axis].max(initial=0), cell / 4))
-    if floor is not None and ends[0][2] > floor:
-        down = unit(ends[0] - points_at(centres, 3 * half) - [0, 0, 2 * half])
-        centres, radii = np.vstack([ends[0], centres]), np.append(radii[0], radii)
-        ends[0] = ends[0] + down * (ends[0][2] - floor) / max(-down[2], 0.7)
-    stem = Centreline(np.vstack([ends[0], centres, ends[1]]), np.pad(radii, 1, "edge"), np.zeros(len(radii) + 2, bool))
+    foot = _end(parts, way[:2], Cylinder(centres[0], -headings[0], radii[0]))
+    tip = _end(parts, way[-2:], Cylinder(centres[-1], headings[-1], radii[-1]))
+    if floor is not None and foot[2] > floor:
+        down = unit(foot - points_at(centres, 3 * half) - [0, 0, 2 * half])
+        centres, radii = np.vstack([foot, centres]), np.append(radii[0], radii)
+        foot = foot + down * min(foot[2] - floor, parts.tissue.size) / max(-down[2], _UPRIGHT_FOOT)
+    stem = Centreline(np.vstack([foot, centres, tip]), np.pad(radii, 1, "edge"), np.zeros(len(radii) + 2, bool))
     stem = stem.between(0, stem.length, half / 4)
-    hidden = search_tree(wall).query(stem.points)[0] > 1.3 * stem.radii + 2.5 * cell
+    hidden = search_tree(wall).query(stem.points)[0] > _WALL * stem.radii + 2.5 * cell
     return Centreline(stem.points, stem.radii, hidden)
 
 
+def _fitted(wall: np.ndarray, guesses: list[Cylinder], half: float, cell: float) -> tuple[np.ndarray, np.ndarray]:
+    """Smooth centres (M, 3) and radii (M,) from evenly spaced `guesses`, each fitted to the points `wall` (N, 3)."""
+    rows = []
+    for guess in guesses:
+        fit = fit_cylinder(wall, guess, cell)
+        holds = fit.support > _SUPPORT and np.linalg.norm(fit.centre - guess.centre) < guess.radius + cell
+        rows.append(
+            (fit.centre, fit.radius, (fit.support * fit.purity) ** 2)
+            if holds
+            else (guess.centre, guess.radius, _GUESSED)
+        )
+    centres, radii, weights = (np.array(column) for column in zip(*rows, strict=True))
+    # Where leaves crowd, no wall shows and rings take in their feet, so the radius comes from clean stretches.
+    clean = np.flatnonzero(weights > max(_CLEAN * np.quantile(weights, 0.9), 2 * _GUESSED))
+    if len(clean) >= 2:
+        radii = np.interp(np.arange(len(radii)), clean, _running(radii[clean], 2, 0.5))
+    return smooth(centres, half, weights), _running(radii, 2, 0.5)
+
+
+def _end(parts: Parts, rings: np.ndarray, last: Cylinder) -> np.ndarray:
+    """The point on the axis of the `last` cylinder that is level with the farthest cell of these rings."""
+    offsets, cell = parts.tissue.stemwork[np.isin(parts.rings.ring, rings)] - last.centre, parts.tissue.cell
+    on_axis = np.linalg.norm(np.cross(offsets, last.direction), axis=1) < 1.2 * last.radius + cell
+    return last.centre + last.direction * max((offsets[on_axis] @ last.direction).max(initial=0), cell / 4)
+
+
 def _running(values: np.ndarray, half: int, quantile: float) -> np.ndarray:
+    """A quantile of each of `values` (M,) and the `half` before and after it."""
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, half, "symmetric"), 2 * half + 1)
     return np.quantile(windows, quantile, axis=1)

@@ -152,12 +152,16 @@ def _sum_outwards(order: np.ndarray, parent: np.ndarray, values: np.ndarray) -> 
 
 
 def grow_tree(
-    parts: Parts, start: np.ndarray, stalk_cost: float, stem: np.ndarray | None = None, sessile_cost: float = 0.0
+    parts: Parts,
+    start: np.ndarray,
+    stalk_cost: float,
+    stem: np.ndarray | None = None,
+    sessile_cost: np.ndarray | float = 0.0,
 ) -> Tree:
     """Join the rings to those with a finite `start` (K,) cost, and then give each blade its likeliest holder.
 
     A mm of stalk costs `stalk_cost`. Rings in the mask `stem` (K,) hold no other rings, and hold a blade only for
-    `sessile_cost` blade radii more than a stalk would.
+    `sessile_cost` (K,) blade radii more than a stalk would.
     """
     rings, holds, overlaps, radii = parts.rings, parts.holds, parts.overlaps, parts.blades.radii
     stem = np.zeros(len(start), bool) if stem is None else stem
@@ -175,7 +179,7 @@ def grow_tree(
         parent[blade[best]], cost[blade[best]], foot[blade[best]] = holder[best], price[best], feet[best]
         return bool(len(best))
 
-    sessile = sessile_cost * stem[holds.holder] * radii[holds.blade]
+    sessile = (sessile_cost * stem)[holds.holder] * radii[holds.blade]
     offer(
         holds.blade, holds.holder, holds.foot, _HOLDER_DOUBT * np.maximum(doubt[holds.holder], 0) + holds.cost + sessile
     )

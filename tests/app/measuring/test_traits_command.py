@@ -1,7 +1,11 @@
+import csv
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from plyfile import PlyData
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import breadth_first_order
 
 from phytoscan.app.measuring.compare import compare, read_traits
 from phytoscan.app.measuring.measure import write_traits
@@ -33,7 +37,7 @@ def test_table_skeleton_picture_and_comparison(cli, tomato, tmp_path):
     (tmp_path / "ruler.csv").write_text(
         "Trial 3\n\nPot;Leaf;Internode length (cm);Notes\n7;2;4,5;\n;3;5,0;bent\n;9;3,0;\n"
     )
-    extras = ("--skeleton", tmp_path / "s.csv", "--picture", tmp_path / "p.png", "--compare", tmp_path / "ruler.csv")
+    extras = ("--picture", tmp_path / "p.png", "--compare", tmp_path / "ruler.csv")
     outcome = cli("traits", tomato, "--kind", "tomato", "-o", tmp_path / "t.csv", *extras)
     assert outcome.code == 0 and "2 of 3" in outcome.out
     table = read_table(tmp_path / "t.csv")
@@ -43,12 +47,38 @@ def test_table_skeleton_picture_and_comparison(cli, tomato, tmp_path):
     assert scores.numbers("bias") == pytest.approx([2.5], abs=1) and scores.numbers("share") == pytest.approx([0.667])
     assert all(read_image(tmp_path / name).std() > 10 for name in ("p.png", "t.comparison.png"))
 
-    skeleton = read_table(tmp_path / "s.csv")
-    assert skeleton.columns[:6] == ("x", "y", "z", "parentid", "vid", "edgetype")
-    assert np.array_equal(skeleton.numbers("vid")[:-1], np.arange(1, len(skeleton)))
-    forks = skeleton.numbers("parentid")[np.array(skeleton.text("edgetype")) == "+"].astype(int)
-    on_stem = forks[skeleton.numbers("order")[forks] == 0]
-    assert sorted(skeleton.numbers("z")[on_stem]) == pytest.approx([0.06, 0.105, 0.16, 0.2, 0.25], abs=0.002)
+
+def read_skeleton(path):
+    """As TomatoWUR does, with none of our code: points, and beside them edges that may leave the last rows empty."""
+    with path.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    edges = [(int(float(row["parentid"])), int(float(row["vid"])), row["edgetype"]) for row in rows if row["vid"]]
+    return np.array([[float(row[axis]) for axis in "xyz"] for row in rows]), edges
+
+
+def assert_is_a_tree(points, edges):
+    parents, children, kinds = zip(*edges, strict=True)
+    graph = coo_array((np.ones(len(edges)), (parents, children)), (len(points),) * 2)
+    assert set(kinds) == {"<", "+"} and len(breadth_first_order(graph, 0)[0]) == len(points) == len(edges) + 1
+
+
+def test_the_skeleton_and_the_mesh_open_in_other_readers(cli, tomato, tmp_path):
+    extras = ("--skeleton", tmp_path / "s.csv", "--mesh", tmp_path / "m.ply")
+    assert cli("traits", tomato, "-o", tmp_path / "t.csv", *extras).code == 0
+    points, edges = read_skeleton(tmp_path / "s.csv")
+    assert_is_a_tree(points, edges)
+    on_stem = [points[parent, 2] for parent, _, kind in edges if kind == "+" and np.hypot(*points[parent, :2]) < 0.001]
+    assert sorted(on_stem) == pytest.approx([0.06, 0.105, 0.16, 0.2, 0.25], abs=0.002)
+
+    mesh = PlyData.read(tmp_path / "m.ply")
+    vertices, faces = mesh["vertex"], np.vstack(mesh["face"]["vertex_indices"])
+    a, b, c = np.column_stack([vertices[axis] for axis in "xyz"])[faces.T]
+    areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2 * (vertices["label"][faces[:, 0]] == 3)
+    assert np.bincount(vertices["instance"][faces[:, 0]], areas)[1:] == pytest.approx([built.BLADE_AREA] * 5, rel=0.06)
+
+
+def test_that_reader_takes_the_skeleton_that_tomatowur_publishes(real_data):
+    assert_is_a_tree(*read_skeleton(next(real_data("maxi-marvin-tomato").glob("skeleton_*.csv"))))
 
 
 @pytest.mark.parametrize(("cloud", "kind"), [(built.panicle(), "rice"), (Cloud(np.zeros((0, 3))), "tomato")])

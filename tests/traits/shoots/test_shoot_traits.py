@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial import ConvexHull
 
-from phytoscan.app.measuring.measure import measure_cloud
+from benchmarks.accuracy_traits import outcomes
+from benchmarks.trait_plants import Subject
 from phytoscan.core.cloud import Cloud
+from phytoscan.core.edits import record_labels
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid, rotation_about
+from phytoscan.traits.measurement import measure_cloud, number_leaves
+from phytoscan.traits.shoots.doubts import SHOOT_TRAITS
 from phytoscan.traits.shoots.organs import find_architecture
 from tests.traits import built_plants as built
 from tests.traits.real_plants import real_seedlings
@@ -48,6 +53,9 @@ def test_every_trait_of_a_plant_of_known_sizes(plant):
     assert values(rows, "leaf_angle") == pytest.approx([55] * 5, abs=2)
     assert values(rows, "leaf_length") == pytest.approx([110] * 5, rel=0.03)
     assert values(rows, "leaf_area") == pytest.approx([built.BLADE_AREA] * 5, rel=0.05)
+    assert values(rows, "blade_length") == pytest.approx([50] * 5, rel=0.05)
+    assert values(rows, "blade_width") == pytest.approx([26] * 5, rel=0.05)
+    assert values(rows, "volume") == pytest.approx([ConvexHull(plant.cloud.xyz).volume], rel=0.01)
     assert not any(row.flag for row in rows.values())
 
 
@@ -161,6 +169,7 @@ def test_clipping_flags_sizes_but_not_nodes_and_other_flags_go_everywhere(plant)
 
 def test_heights_are_taken_from_the_soil_where_it_is_given(plant):
     plain, lower = table(plant.cloud), table(plant.cloud, soil=-30)
+    assert table(replace(plant.cloud, meta={"soil": -30.0})) == lower
     for key in (("height", None), ("stem_length", None), ("node_height", 1)):
         assert lower[key].value - plain[key].value == pytest.approx(30, abs=1)
 
@@ -182,20 +191,92 @@ def test_a_cloud_that_is_no_plant_gives_values_or_flags(count, shape, kind):
         assert rows and all(row.flag if row.value is None else np.isfinite(row.value) for row in rows)
 
 
-def test_a_carved_tomato_against_its_generator():
-    from benchmarks.accuracy_traits import Tally
-    from phytoscan.app.synthetic.scans import scan_plant
-    from phytoscan.traits.comparison import compare_traits
-
-    tally = Tally()
+def test_carved_tomatoes_against_their_generator_joined_by_rank():
+    found = []
     for index in range(3):
-        scanned = scan_plant("tomato", 31, index, height=300)
-        tally.add(scanned, Cloud(scanned.cloud.xyz, label=scanned.cloud.label))
-    scores = {score.trait: score for score in compare_traits(tally.measured, tally.truth, tally.ranks)}
-    assert tally.matched >= 0.85 * tally.nodes and tally.matched >= 0.9 * tally.found
-    assert scores["internode_length"].mape < 8 and scores["stem_diameter"].mape < 10
-    assert np.median(np.abs(scores["leaf_area"].errors / scores["leaf_area"].manual)) < 0.13
-    assert max(scores["leaf_angle"].mae, scores["phyllotactic_angle"].mae) < 6
+        true = Subject("tomato", 31, index, in_booth=True).true_cloud()
+        found += outcomes("tomato", true, table(true).values())
+    errors = {trait: np.abs([one.error for one in found if one.trait == trait]) for trait in SHOOT_TRAITS}
+    assert np.nanmedian(errors["internode_length"]) < 5 and np.nanmedian(errors["stem_diameter"]) < 8
+    assert np.nanmedian(errors["leaf_area"]) < 8
+    assert max(np.nanmedian(errors["leaf_angle"]), np.nanmedian(errors["phyllotactic_angle"])) < 4
+    sound = [one for one in found if not one.flagged]
+    assert len(sound) > len(found) / 3 and np.mean([one.gross for one in sound]) < 0.1
+
+
+@pytest.mark.parametrize(("habit", "form"), [("maize", "grass"), ("arabidopsis", "inflorescence")])
+def test_other_forms_are_recognised_and_ranked(habit, form):
+    right, recognised = [], []
+    for index in range(4):
+        true = Subject(habit, 32, index, in_booth=False).true_cloud()
+        result = measure_cloud(replace(true, instance=None), habit)
+        assert np.array_equal(result.cloud.blade, true.blade)
+        found = outcomes(habit, true, result.rows)
+        right.append(np.mean([not one.gross for one in found if one.trait in ("node_height", "leaf_angle")]))
+        recognised.append(find_architecture(true.xyz, true.label, true.blade).form)
+    assert np.median(right) > 0.8 and recognised.count(form) >= 3
+
+
+@given(st.floats(0, 360))
+@settings(max_examples=4)
+def test_a_turn_about_z_changes_nothing(plant, spin):
+    turned = table(plant.cloud.transformed(rigid(rotation_about([0, 0, 1], spin), [70, -20, 5])))
+    for key, row in table(plant.cloud).items():
+        assert turned[key].value == pytest.approx(
+            row.value, rel=0.03 if "area" in key[0] or "blade" in key[0] else 0.002
+        )
+
+
+def test_intervals_hold_the_true_values_of_a_clean_plant(plant):
+    rows = table(plant.cloud)
+    assert all(row.low <= row.value <= row.high for row in rows.values())
+    for rank, true in enumerate([45, 55, 40, 50], 2):
+        row = rows["internode_length", rank]
+        assert row.low <= true <= row.high
+    assert rows["height", None].high - rows["height", None].low < 0.1 * 313
+
+
+def test_edited_leaves_keep_their_numbers_and_unedited_ones_are_found_anew(plant):
+    made = record_labels(number_leaves(replace(plant.cloud, instance=None), "tomato"))
+    before = {(row.trait, row.rank): row for row in measure_cloud(made, "tomato").rows}
+    # Leaves 1 and 2 are swapped, 3 is deleted, and 5 is merged into 4.
+    edited = replace(made, instance=np.array([0, 2, 1, 0, 7, 7])[made.instance])
+    result = measure_cloud(edited, "tomato")
+    rows = {(row.trait, row.rank): row for row in result.rows}
+    assert np.array_equal(result.cloud.instance, edited.instance)
+    assert [leaf.rank for leaf in result.organs.leaves] == [1, 2, 7] and rows["leaf_count", None].value == 3
+    assert [rows["node_height", rank].value for rank in (1, 2)] == pytest.approx([105, 60], abs=1.5)
+    assert rows["leaf_area", 7].value == pytest.approx(2 * built.BLADE_AREA, rel=0.05)
+    assert rows["leaf_length", 1].value == pytest.approx(before["leaf_length", 2].value, rel=0.005)
+    assert all("edited" in row.flag for row in result.rows) and not any("edited" in r.flag for r in before.values())
+
+
+def test_edited_classes_and_blades_are_followed(plant):
+    made = record_labels(number_leaves(replace(plant.cloud, instance=None), "tomato"))
+    removed = measure_cloud(replace(made, label=np.where(made.instance == 2, -1, made.label)), "tomato")
+    assert [round(leaf.node[2] / 5) * 5 for leaf in removed.organs.leaves] == [60, 160, 200, 250]
+    top = (made.instance == 5) & (made.blade > 0)
+    halved = replace(made, blade=np.where(top & (made.xyz[:, 2] > np.median(made.xyz[top, 2])), 99, made.blade))
+    rows = table(halved)
+    assert values(rows, "blade_count") == [6] and values(rows, "leaf_count") == [5]
+
+
+def test_only_the_organs_at_a_cut_are_clipped(plant):
+    cloud = plant.cloud
+    marks = np.where((cloud.instance == 2) & (cloud.label == 3), 2, 0).astype(np.uint8)
+    rows = table(replace(cloud, scalars={"clipped": marks}, meta={"flags": ["clipped"]}))
+    assert {key for key, row in rows.items() if key[1] and "clipped" in row.flag} == {
+        (trait, 2) for trait in ("leaf_length", "leaf_area", "blade_length", "blade_width")
+    }
+    assert rows["width", None].flag == "clipped" and not rows["height", None].flag
+
+
+def test_a_stick_that_leaves_the_picture_clips_nothing(plant):
+    cloud = with_points(
+        plant.cloud, built.tube(np.random.default_rng(0), np.array([[9, 0, 0], [9, 0, 420.0]]), 2, 1), 1
+    )
+    rows = table(replace(cloud, scalars={"clipped": 2 * (cloud.xyz[:, 2] > 400).astype(np.uint8)}))
+    assert values(rows, "height") == pytest.approx([313], abs=2) and not any("clipped" in r.flag for r in rows.values())
 
 
 def test_real_seedlings(real_data):
