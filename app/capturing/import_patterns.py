@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from phytoscan.core.calibration import Calibration, read_calibration
-from phytoscan.core.capture import Capture, CaptureWriter
+from phytoscan.core.capture import Capture, CaptureWriter, refuse_overwrite
 from phytoscan.core.errors import InputError, naming
 from phytoscan.core.formats.cameras.opencv import StoredPair, read_opencv_pair
 from phytoscan.core.formats.files import PathLike, list_files, natural_key
@@ -49,6 +49,7 @@ def import_patterns(
     """
     from phytoscan.reconstruction.structured_light.depth.stops import DepthReader
 
+    refuse_overwrite(Path(output))
     places, angles = in_turn(folders, angles, step)
     stops = [_stop_files(folder) for folder in places]
     height, width = read_image(stops[0][0][0]).shape[:2]
