@@ -6,16 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
-from phytoscan.core.crops import GrowthForm
+from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.files import FORMAT, check_format, json_text, parsing
 from phytoscan.core.threads import import_torch
+from phytoscan.segmentation.prediction import Prediction
+from phytoscan.segmentation.sticks import without_false_stick
 
 log = logging.getLogger(__name__)
 
@@ -30,20 +32,6 @@ ARCHITECTURES = {
 PREDICTORS = {"unet": "phytoscan.segmentation.networks.unet.inference:unet_predictor"}
 
 SMALLEST_PLANT = 5.0  # mm across. No plant is as many metres across, nor scanned when smaller.
-
-
-class Prediction(NamedTuple):
-    """What a model says of N points. All but the class `probabilities` (N, C) are None unless it has learnt them.
-
-    `blade` and `leaf` (N,) number the single blades and the whole leaves from 1, in no set order, with 0 for none.
-    `main_stem` (N,) is the probability of lying on the main stem.
-    """
-
-    probabilities: np.ndarray
-    blade: np.ndarray | None = None
-    leaf: np.ndarray | None = None
-    main_stem: np.ndarray | None = None
-    form: GrowthForm | None = None
 
 
 Predictor = Callable[[Cloud], Prediction]
@@ -132,6 +120,8 @@ def segment_cloud(cloud: Cloud, model: Model) -> Cloud:
             *(size, smallest, largest),
         )
     said = model.predictor(replace(finite, label=None, instance=None, confidence=None, blade=None))
+    if model.classes == SHOOT_CLASSES:
+        said = without_false_stick(finite.xyz, said)
 
     def spread(values: np.ndarray, unknown: float) -> np.ndarray:
         result = np.full(len(cloud), unknown, values.dtype)

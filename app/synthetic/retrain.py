@@ -42,17 +42,20 @@ class Course(NamedTuple):
 COURSES = {
     "plant": Course(
         plant_scan,
-        9000,
+        2500,
         {
-            "steps": 20_000,
-            "batch_size": 20,
+            "steps": 15_000,
             "repeats": 2,
             "learning_rate": 0.003,
-            "precision": "auto",
             "clip_gradient": 5.0,
             "augment": {"resize": "off", "scale": (0.85, 1.18)},
-            "options": {"voxel": "auto", "widths": (32, 64, 64, 96, 96, 64, 64), "crop_points": 110_000, "settle": 0.5},
+            "options": {"voxel": "auto", "widths": (16, 32, 48, 64, 64, 64, 48), "crop_points": 36_000, "settle": 0.35},
         },
+    ),
+    "tomato": Course(
+        partial(plant_scan, habit="tomato"),
+        160,
+        {"steps": 3600, "options": {"voxel": 2.0, "organs": (), "crop_points": 30_000, "degrade": 0.35}},
     ),
     "rice": Course(panicle_scan, 90, {"steps": 1500, "options": {"voxel": 0.8, "crop_points": 20_000, "degrade": 0.6}}),
 }
@@ -84,7 +87,7 @@ def retrain(
 
 def shipped_recipe(kind: str, changes: Mapping[str, Any]) -> Recipe:
     if kind not in COURSES:
-        raise InputError(f"{kind!r} is not a model that can be retrained. Choose from {', '.join(COURSES)}")
+        raise InputError(f"{kind!r} is not a model that comes with phytoscan. Choose from {', '.join(COURSES)}")
     return preset("unet", **merged(COURSES[kind].recipe | {"validation": 0}, changes))
 
 

@@ -45,10 +45,10 @@ FALLEN_SHARE = {"grass": 0.3, "broadleaf": 0.03}  # Of bare plants. A cut shoot 
 SMALLEST_BLADE = 0.0008  # Of a scan's points. People who label scans leave a smaller scrap with the stem.
 
 
-def plant_scan(seed: int) -> Cloud:
-    """A cloud with its true classes, blades, leaves, main stem and growth form."""
+def plant_scan(seed: int, habit: str | None = None) -> Cloud:
+    """A cloud with its true classes, blades, leaves, main stem and growth form. Any habit, by default."""
     rng = np.random.default_rng([SEED_STREAM, seed, 2])
-    habit = str(rng.choice(list(MIXTURE), p=[share for share, _, _ in MIXTURE.values()]))
+    habit = habit or str(rng.choice(list(MIXTURE), p=[share for share, _, _ in MIXTURE.values()]))
     meta = {"plant": f"plant-{seed}", "cultivar": habit}
     if habit == "rice":
         return replace(_panicle(rng), meta=meta | {"form": "panicle"})
@@ -113,11 +113,16 @@ def _scanned(mesh: Mesh, habit: str, rng: np.random.Generator) -> Cloud:
 
 
 def _panicle(rng: np.random.Generator) -> Cloud:
-    scan = phone_scan if rng.random() < 0.5 else laser_scan
-    plant = grow_rice(rng, "compact" if rng.random() < 0.4 else None)
-    cloud = scan(plant.mesh, int(rng.lognormal(np.log(7500), 0.5)), rng)
-    if rng.random() < 0.7:  # A black holder leaves a few points of its rim, or none.
-        cloud = cloud.select(cloud.xyz[:, 2] > plant.axis[0, 2] - rng.uniform(-3, 3))
+    """Mostly as blurred as real scans are, in which the grains run together into one skin."""
+    plant = grow_rice(rng, "compact" if rng.random() < 0.65 else None, rng.uniform(0.55, 1))
+    mesh, foot = plant.mesh, plant.axis[0, 2]
+    mesh = mesh.select(mesh.vertices[mesh.faces[:, 0], 2] > foot - rng.choice([-2, 1, 4, 30]))
+    mesh = replace(mesh, vertices=mesh.vertices + rng.uniform(0, 0.6) * mesh.vertex_normals())
+    cloud = laser_scan(mesh, int(rng.lognormal(np.log(14_000), 0.3)), rng)
+    near = search_tree(cloud.xyz).query(cloud.xyz, range(1, int(rng.integers(2, 16))))[1]
+    cloud = replace(cloud, xyz=(cloud.xyz[near].mean(axis=1) + cloud.xyz[near[:, :2]].mean(axis=1)) / 2)
+    # A black holder leaves few points.
+    cloud = cloud.select((cloud.xyz[:, 2] > foot + 1) | (rng.random(len(cloud)) < np.exp(rng.uniform(-3.5, 0))))
     return Cloud(cloud.xyz, colour=cloud.colour if rng.random() < 0.5 else None, label=np.full(len(cloud), UNLABELLED))
 
 

@@ -10,8 +10,9 @@ import torch
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.core.settings import Settings, validate
-from phytoscan.segmentation.model import ARCHITECTURES, Model, Prediction, Predictor
+from phytoscan.segmentation.model import ARCHITECTURES, Model, Predictor
 from phytoscan.segmentation.networks.nests import map_nest
+from phytoscan.segmentation.prediction import Prediction
 from phytoscan.segmentation.training.devices import choose_device
 
 

@@ -3,6 +3,8 @@
 Neighbours that agree closely are joined into patches. Patches are then joined in pairs, the likeliest first.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from phytoscan.core.jit import kernel
@@ -13,11 +15,20 @@ CENTRE, LOG_REACH, LOG_SIZE, CODE = slice(0, 3), 3, 4, 5
 
 PATCH_STEPS = (0.25, 0.45)  # Distances between votes, well below the one at which the network's odds are even.
 CANDIDATES = 6  # Patches with the nearest centres, which a patch may join across a hole in the scan.
-# The log odds that two patches are of one organ: a weight for each column of `_evidence`, and a constant.
-ODDS_WEIGHTS, ODDS_CONSTANT = np.array([-4.5, -3.4, -0.55, 0.0, 0.1]), 5.3
+# The log odds that two patches are of one organ: a weight for each column of `_evidence`, and a constant. The weights
+# are a logistic fit, rounded. The constant is that of the best blade F1 on the real tuning plants.
+ODDS_WEIGHTS, ODDS_CONSTANT = np.array([-4.5, -3.4, -0.55]), 5.3
 FRAGMENT_SHARE = 0.35  # A group with less of the voxels that it expects is a scrap of its neighbour.
 FEWEST_VOXELS = 4
 SCRAP_SHARE = 0.3  # Of its size that a group may gain before its pairs are judged afresh.
+
+
+class _Seams(NamedTuple):
+    """K `pairs` (K, 2) of groups, each with its count of `contacts` and the sum of the `steps` in the votes there."""
+
+    pairs: np.ndarray
+    contacts: np.ndarray
+    steps: np.ndarray
 
 
 class _Groups:
@@ -34,10 +45,13 @@ class _Groups:
         _join(pairs, limit, self.means, self.sizes, self.parent)
 
 
-def group_votes(votes: np.ndarray, members: np.ndarray, places: np.ndarray, around: np.ndarray) -> np.ndarray:
+def group_votes(
+    votes: np.ndarray, members: np.ndarray, places: np.ndarray, around: np.ndarray, bias: float = 0.0
+) -> np.ndarray:
     """(V,) int32: each voxel's organ, numbered from 1 upwards by height, or 0 for one that is not among `members`.
 
-    `votes` (V, C) has the columns above, `members` is (V,) bool, `places` (V, 3) and `around` (V, 27).
+    `votes` (V, C) has the columns above, `members` is (V,) bool, `places` (V, 3) and `around` (V, 27). `bias` is added
+    to the log odds of every join.
     """
     numbers, rows = np.zeros(len(votes), np.int32), np.flatnonzero(members)
     if not len(rows):
@@ -46,13 +60,11 @@ def group_votes(votes: np.ndarray, members: np.ndarray, places: np.ndarray, arou
     steps = _distances(groups.means, touching)
     for limit in PATCH_STEPS:
         groups.join(touching[steps < limit], limit)
-    roots = rows
+    roots, seams = rows, _Seams(touching, np.ones(len(steps)), steps)
     while True:
-        roots, touching = roots[groups.parent[roots] == roots], groups.of(touching)
-        across = touching[:, 0] != touching[:, 1]
-        touching, steps = touching[across], steps[across]
-        pairs, evidence = _evidence(groups, roots, touching, steps)
-        odds = evidence @ ODDS_WEIGHTS + ODDS_CONSTANT
+        roots = roots[groups.parent[roots] == roots]
+        seams, pairs, evidence = _evidence(groups, roots, seams)
+        odds = evidence @ ODDS_WEIGHTS + ODDS_CONSTANT + bias
         if not (odds > 0).any():
             break
         groups.join(_disjoint(pairs[np.argsort(-odds, kind="stable")[: np.count_nonzero(odds > 0)]], groups.sizes))
@@ -66,32 +78,25 @@ def group_votes(votes: np.ndarray, members: np.ndarray, places: np.ndarray, arou
     return numbers
 
 
-def _evidence(
-    groups: _Groups, roots: np.ndarray, touching: np.ndarray, steps: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs (K, 2) of groups that touch or vote for nearby centres, and five columns (K, 5) about each pair.
+def _evidence(groups: _Groups, roots: np.ndarray, seams: _Seams) -> tuple[_Seams, np.ndarray, np.ndarray]:
+    """The seams as they now are, the pairs (K, 2) of groups that touch or vote alike, and three columns on each pair.
 
-    These are the distance between their mean votes; the mean of the `steps` in the votes across their seam, which is
-    small where votes merely drift along a long blade; their size together, and the smaller one's size, as logarithms
-    of the share of what they expect; and whether they touch.
+    These are the distance between their mean votes; the mean step across their seam, which is small where votes merely
+    drift along a long blade; and the logarithm of their size together over the size that they expect.
     """
-    centres, count = groups.means[roots, CENTRE], len(groups.parent)
+    centres, count, touching = groups.means[roots, CENTRE], len(groups.parent), groups.of(seams.pairs)
     near = search_tree(centres).query(centres, range(1, min(CANDIDATES + 1, len(roots)) + 1))[1]
     a, b = np.r_[touching[:, 0], np.repeat(roots, near.shape[1])], np.r_[touching[:, 1], roots[near.ravel()]]
+    across = np.flatnonzero(a != b)
+    a, b, seam = a[across], b[across], across[across < len(touching)]
     keys, pair = np.unique(np.minimum(a, b) * count + np.maximum(a, b), return_inverse=True)
     pairs = np.column_stack(np.divmod(keys, count))
-    contacts, total = (np.bincount(pair[: len(steps)], weights, len(keys)) for weights in (None, steps))
+    contacts, steps = (np.bincount(pair[: len(seam)], values[seam], len(keys)) for values in seams[1:])
     apart, sizes, expected = _distances(groups.means, pairs), groups.sizes[pairs], groups.means[pairs, LOG_SIZE]
-    together = sizes.sum(axis=1)
-    columns = [
-        apart,
-        np.where(contacts > 0, total / contacts.clip(1), apart),
-        np.log(together) - (sizes * expected).sum(axis=1) / together,
-        (np.log(sizes) - expected).min(axis=1),
-        contacts > 0,
-    ]
-    different = pairs[:, 0] != pairs[:, 1]
-    return pairs[different], np.column_stack(columns)[different]
+    together, touch = sizes[:, 0] + sizes[:, 1], contacts > 0
+    crowding = np.log(together) - np.einsum("kp,kp->k", sizes, expected) / together
+    evidence = np.column_stack([apart, np.where(touch, steps / contacts.clip(1), apart), crowding])
+    return _Seams(pairs[touch], contacts[touch], steps[touch]), pairs, evidence
 
 
 @kernel

@@ -13,10 +13,10 @@ from phytoscan.core.geometry import rotation_about
 from phytoscan.core.jit import kernel
 from phytoscan.core.spatial.sampling import own_frame
 from phytoscan.core.threads import parallel_ranges
-from phytoscan.segmentation.model import Model, Prediction, Predictor
+from phytoscan.segmentation.model import Model, Predictor
 from phytoscan.segmentation.networks.unet.kernel import LANES, convolve
 from phytoscan.segmentation.networks.unet.organs import HIDDEN, OUTPUTS, Organ
-from phytoscan.segmentation.networks.unet.resolution import VoxelRule, choose_resolution
+from phytoscan.segmentation.networks.unet.resolution import Resolution, VoxelRule, choose_resolution
 from phytoscan.segmentation.networks.unet.tally import Look, tally
 from phytoscan.segmentation.networks.unet.voxels import (
     PLACE_FEATURES,
@@ -26,11 +26,13 @@ from phytoscan.segmentation.networks.unet.voxels import (
     Voxels,
     seen_colours,
 )
+from phytoscan.segmentation.prediction import Prediction
 
 NORM_EPSILON = 1e-5
 MAX_VOXELS = 20_000_000  # about 7 GB with a fixed voxel; a Maxi-Marvin tomato has under 300,000
 # A small cloud gets several looks, as far as the voxels of all of them together stay within the second number.
 _LOOKS, _VOXELS_FOR_LOOKS = 8, 160_000
+_COARSE_SHARE = 0.3  # Of the class probabilities. The coarse grid better tells a stick from a stem, and soil from leaf.
 
 # (name, features, table, the table's reverse or None if it is its own mirror image, features to add) -> features
 Layer = Callable[[str, Any, Any, Any, Any], Any]
@@ -120,29 +122,40 @@ class UNetPredictor:
             self._votes = take("votes.weight", OUTPUTS, HIDDEN).T[None].copy(), take("votes.bias", OUTPUTS)
 
     def __call__(self, cloud: Cloud) -> Prediction:
-        """A small cloud is labelled several times, turned and mirrored, and the answers are averaged."""
+        """A small cloud is labelled several times, turned and mirrored, and the answers are averaged.
+
+        A large one is seen on two grids: a fine one for its thin stalks, and a coarse one for its organs.
+        """
         xyz = _in_own_frame(cloud.xyz) if self._voxel == "auto" else cloud.xyz
-        colour, resolution = seen_colours(cloud), choose_resolution(xyz, self._voxel)
-        cell, total = resolution.cell, np.zeros((len(cloud), len(self._head[2])), np.float32)
-
-        def grid(look: int) -> Voxels:
-            return resolution.voxelise(xyz, colour, _look(look), self._levels)
-
-        first, looks = grid(0), []
+        colour, fine = seen_colours(cloud), choose_resolution(xyz, self._voxel)
+        first = fine.voxelise(xyz, colour, _look(0), self._levels)
         if len(first.features) > MAX_VOXELS:
-            raise InputError(f"the cloud fills over {MAX_VOXELS:,} voxels of {cell:g} mm. Check its units")
+            raise InputError(f"the cloud fills over {MAX_VOXELS:,} voxels of {fine.cell:g} mm. Check its units")
+        coarse = fine.for_organs(len(first.features)) if self._organs else fine
+        probabilities, looks = self._looks(xyz, colour, fine, first, bool(self._organs) and coarse is fine)
+        if coarse is not fine:
+            first = coarse.voxelise(xyz, colour, _look(0), self._levels)
+            from_afar, looks = self._looks(xyz, colour, coarse, first, True)
+            probabilities += _COARSE_SHARE * (from_afar - probabilities)
+        if not looks:
+            return Prediction(probabilities)
+        return tally(xyz, probabilities, first, looks, self._organs, self._blade_classes)
+
+    def _looks(
+        self, xyz: np.ndarray, colour: np.ndarray | None, resolution: Resolution, first: Voxels, organs: bool
+    ) -> tuple[np.ndarray, list[Look]]:
+        """The mean class probabilities (N, C) on one grid and, if asked, what each look says of the organs."""
         count = int(np.clip(_VOXELS_FOR_LOOKS // len(first.features), 1, _LOOKS))
+        total, looks = np.zeros((len(xyz), len(self._head[2])), np.float32), []
         for look in range(count):
-            voxels = grid(look) if look else first
-            features, for_organs = run_unet(voxels, self._layer, bool(self._organs))
+            voxels = resolution.voxelise(xyz, colour, _look(look), self._levels) if look else first
+            features, for_organs = run_unet(voxels, self._layer, organs)
             arguments = features, voxels.voxel, voxels.points, self._from_point, *self._head, total
-            parallel_ranges(_add_probabilities, len(cloud), *arguments, grain=4096)
-            if self._organs:
-                looks.append(
-                    Look(convolve(for_organs, own_column(voxels.levels[0]), *self._votes), voxels.voxel, _look(look))
-                )
-        total /= count
-        return tally(xyz, total, first, looks, self._organs, self._blade_classes) if looks else Prediction(total)
+            parallel_ranges(_add_probabilities, len(xyz), *arguments, grain=4096)
+            if organs:
+                outputs = convolve(for_organs, own_column(voxels.levels[0]), *self._votes)
+                looks.append(Look(outputs, voxels.voxel, _look(look)))
+        return np.divide(total, count, out=total), looks
 
     def _layer(self, name: str, x: np.ndarray, table: np.ndarray, _: object, add: np.ndarray | None) -> np.ndarray:
         return convolve(x, table, *self._layers[name], add, floor=0)

@@ -16,6 +16,8 @@ PER_SPACING = 1.6  # A voxel this many point spacings wide leaves a surface with
 MOST_ACROSS = 350  # Voxels across a plant: 2 mm on a tomato that fills the booth, which parts its petiolules.
 FINEST_USEFUL, LEAST_ACROSS = 1.0, 160  # Finer voxels than this many mm only help a plant with fewer than that across.
 VOXELS_PER_POINT = 0.75  # Finer voxels would have no neighbours, and coarser ones would lose detail.
+ORGAN_VOXELS = 10_000  # About as many as a training sample has. The network seldom saw a larger plant whole.
+LEAST_COARSENING = 1.3  # Less than this is not worth a second grid.
 STRAY_SHARE = 0.001  # Of the points at either end of an axis, which do not count towards the plant's size.
 
 
@@ -35,6 +37,13 @@ class Resolution(NamedTuple):
         """The pyramid of points (N, 3) in mm, after the (3, 3) `turn`."""
         cell = self.cell
         return voxelise(xyz, colour, turn / cell, levels, self.reference / cell, self.size and self.size / cell)
+
+    def for_organs(self, voxels: int) -> "Resolution":
+        """For a cloud that fills this many `voxels`: coarser, if that is what it takes to see its organs whole."""
+        if self.size is None:
+            return self
+        cell = min(self.cell * (voxels / ORGAN_VOXELS) ** 0.5, self.size / LEAST_ACROSS)
+        return self._replace(for_size=cell) if cell > LEAST_COARSENING * self.cell else self
 
     def thinned(self, kept: float) -> "Resolution":
         """For the same cloud with only this share of its points."""

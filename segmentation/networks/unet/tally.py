@@ -8,10 +8,12 @@ from scipy.special import expit, softmax
 
 from phytoscan.core.crops import GROWTH_FORMS
 from phytoscan.core.jit import kernel
-from phytoscan.segmentation.model import Prediction
 from phytoscan.segmentation.networks.unet.grouping import group_votes
 from phytoscan.segmentation.networks.unet.organs import COLUMNS, Organ, Votes
 from phytoscan.segmentation.networks.unet.voxels import Voxels
+from phytoscan.segmentation.prediction import Prediction
+
+GRASS_BIAS = 0.4  # Log odds. A grass's long blades are far more often cut in two than run together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,17 @@ def tally(
     mean = np.mean(outputs, axis=0) if len(outputs) > 1 else outputs[0]
     turns = [(looks[0].matrix @ np.linalg.inv(look.matrix)).astype(np.float32) for look in looks]
 
+    form = None
+    if "form" in organs:
+        form = GROWTH_FORMS[int(softmax(mean[:, COLUMNS["form"]], axis=1).sum(axis=0).argmax())]
+    bias = GRASS_BIAS if form == "grass" else 0.0
+
     def numbers(organ: Organ, candidates: np.ndarray | bool) -> np.ndarray:
         members = (Votes.read(mean, organ).member > 0) & candidates
         votes = _pooled([Votes.read(one, organ) for one in outputs], turns, first.places)
-        return group_votes(votes, members, first.places, first.levels[0].around)[first.voxel]
+        return group_votes(votes, members, first.places, first.levels[0].around, bias)[first.voxel]
 
-    blade = leaf = main_stem = form = None
+    blade = leaf = main_stem = None
     if "blade" in organs:
         foliage = np.isin(probabilities.argmax(axis=1), list(blade_classes))
         blade = numbers("blade", np.bincount(first.voxel[foliage], minlength=len(mean)) > 0) * foliage
@@ -52,8 +59,6 @@ def tally(
         leaf = numbers("leaf", True)
     if "main_stem" in organs:
         main_stem = expit(mean[:, COLUMNS["main_stem"].start])[first.voxel]
-    if "form" in organs:
-        form = GROWTH_FORMS[int(softmax(mean[:, COLUMNS["form"]], axis=1).sum(axis=0).argmax())]
     return Prediction(probabilities, blade, leaf, main_stem, form)
 
 
