@@ -13,6 +13,7 @@ WHOLE, OUT_OF_FRAME, CUT = range(3)
 
 _POT_SHARE = 0.15  # Of the height that the cameras see: the bottom, where the pot always leaves the frames.
 _SAMPLE = 20_000  # Points that are enough to tell whether any part is clipped.
+_NEAR_SAMPLES = 4  # On either side of a clipped point of the sample.
 _STEP = 1.5  # Voxels along a normal: just outside the hull.
 _DETAIL_SHARE = 0.2  # Of what the usual view holds. A view that holds less shows some detail, or something else.
 _ROD_RADIUS_MM = 10.0  # The most that a stick's hull measures, where few views see it.
@@ -51,24 +52,28 @@ def find_clipping(
     stride = len(xyz) // _SAMPLE + 1
     sample = xyz[::stride] + _STEP * grid.voxel * normals[::stride]
     pot = _pot_height(cameras, sample.mean(axis=0, dtype=float))
-    sample = sample[sample[:, 2] > pot]
-    framed = np.array([count_views([camera], sample).sum() for camera in cameras])
+    above = sample[:, 2] > pot
+    framed = np.array([count_views([camera], sample[above]).sum() for camera in cameras])
     whole = framed >= _DETAIL_SHARE * np.median(framed)
     wide = [camera for camera, shows in zip(cameras, whole, strict=True) if shows]
     # So many views carve a part well enough, though others lose it.
     enough = min(len(wide), max(MANY_VIEWS, quorum))
-    volume, short = bool(_outside(grid, sample).any()), bool((count_views(wide, sample) < enough).any())
-    if not (volume or short):
+    cut, short = above & _outside(grid, sample), above & (count_views(wide, sample) < enough)
+    if not (cut | short).any():
         return None
-    beyond = xyz + np.float32(_STEP * grid.voxel) * normals
+    # Points that follow each other lie close together, so only those near a clipped one of the sample are tested.
+    nearby = np.convolve(cut | short, np.ones(2 * _NEAR_SAMPLES + 1))[_NEAR_SAMPLES:-_NEAR_SAMPLES] > 0
+    suspects = np.flatnonzero(np.repeat(nearby, stride)[: len(xyz)])
+    beyond = xyz[suspects] + _STEP * grid.voxel * normals[suspects]
+    seeing = count_views(wide, beyond)
+    others = count_views([camera for camera in cameras if camera not in wide], beyond)
     level = np.zeros(len(xyz), np.uint8)
-    if short:
-        few = np.flatnonzero(count_views(wide, beyond) < enough)
-        level[few] = np.where(count_views(cameras, beyond[few]) < quorum, CUT, OUT_OF_FRAME)
-    level[_outside(grid, beyond)] = CUT
-    level[beyond[:, 2] <= pot] = WHOLE
-    left = np.flatnonzero(whole & (framed < len(sample)) & short)
-    return Clipping(level, [cameras[view].name for view in left.tolist()], volume)
+    level[suspects] = np.select(
+        [beyond[:, 2] <= pot, _outside(grid, beyond) | (seeing + others < quorum), seeing < enough],
+        [WHOLE, CUT, OUT_OF_FRAME],
+    )
+    left = np.flatnonzero(whole & (framed < above.sum()) & short.any())
+    return Clipping(level, [cameras[view].name for view in left.tolist()], bool(cut.any()))
 
 
 def is_bare_stick(xyz: np.ndarray, colour: np.ndarray, clipped: np.ndarray) -> bool:
