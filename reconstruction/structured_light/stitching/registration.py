@@ -48,6 +48,9 @@ class Link:
 def repeatable() -> Iterator[None]:
     """Hold Open3D to one thread, since its own add up in any order. Pairs of views run side by side instead."""
     utility = import_open3d().utility
+    if not hasattr(utility, "set_max_threads"):  # Open3D 0.19 has no such control, so its last digits may vary.
+        yield
+        return
     before = utility.get_max_threads()
     utility.set_max_threads(1)
     try:
