@@ -157,13 +157,20 @@ def arabidopsis(options: argparse.Namespace) -> None:
     values = {(row.trait, row.rank): row.value for row in result.rows}
     order, internodes, turns = np.loadtxt(folder / "measured.csv", delimiter=",", skiprows=1).T
     rows = []
-    # Its authors' first row runs from our rank 1 to rank 2, and their angles run clockwise.
-    for trait, manual in (("internode_length", internodes), ("phyllotactic_angle", 360 - turns)):
-        ours = np.array([values.get((trait, int(row) + 1)) for row in order], float)
-        errors = np.nan_to_num(np.abs((ours - manual + 180) % 360 - 180), nan=np.inf)
-        listed = (" ".join(f"{value:.0f}" for value in column) for column in (manual, ours))
-        rows.append((trait, *listed, float(np.median(errors)), TRAITS[trait].unit))
-    print_table("The real Arabidopsis", ("trait", "by hand", "measured", "median error", "unit"), rows)
+
+    def measured(trait: str, shift: int) -> np.ndarray:
+        return np.array([values.get((trait, int(row) + 1 + shift)) for row in order], float)
+
+    # Its authors' first row runs from their first organ to their second, and their angles run clockwise.
+    best = min(range(-3, 4), key=lambda shift: np.nanmedian(np.abs(measured("internode_length", shift) - internodes)))
+    for shift in dict.fromkeys((0, best)):
+        for trait, manual in (("internode_length", internodes), ("phyllotactic_angle", 360 - turns)):
+            ours = measured(trait, shift)
+            errors = np.nan_to_num(np.abs((ours - manual + 180) % 360 - 180), nan=np.inf)
+            listed = (" ".join(f"{value:.0f}" for value in column) for column in (manual, ours))
+            rows.append((trait, shift, *listed, float(np.median(errors)), TRAITS[trait].unit))
+    header = ("trait", "ranks shifted by", "by hand", "measured", "median error", "unit")
+    print_table("The real Arabidopsis, joined by rank and with the shift of ranks that fits best", header, rows)
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {

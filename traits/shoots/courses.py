@@ -14,6 +14,7 @@ from phytoscan.traits.shoots.habits import Habit
 
 CHORD = 30.0  # A leaf's direction is the chord over its first this many mm, and the stem's over as many round a node.
 _STIFFNESS = 0.006  # Of a parabola through the start of a stalk, against weights of about 1 for clean rings.
+_LOOSE = 0.4  # Of the cost of its hold, that counts against a blade being the tip. A midrib then leaps to no scrap.
 _GAIN = 0.15  # The mm that a stalk must come nearer to the axis for each mm that it is followed back.
 
 
@@ -98,7 +99,7 @@ def _main_way(branching: Branching, members: np.ndarray, first: int) -> list[int
     ends = members[beyond[members]] if beyond[members].any() else members
     if not tree.is_ring[ends].all():
         ends = ends[~tree.is_ring[ends]]
-    way = tree.way_to(int(ends[tree.travelled[ends].argmax()])).tolist()
+    way = tree.way_to(int(ends[(tree.travelled - _LOOSE * tree.of_blades(tree.hold_costs))[ends].argmax()])).tolist()
     return way[way.index(first) if first in way else 0 :]
 
 

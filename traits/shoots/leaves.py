@@ -17,6 +17,7 @@ LEAF, PIECE, UNRANKED = range(3)
 _STUB = 4.0  # Stem radii. A stalk that is shorter, and bears no blade, is only a bump on the stem.
 _STEEP = 35.0  # Degrees from the stem.
 _BESIDE, _FOOT = 2.5, 10.0  # Stem radii: from its axis or tip, and from either of its ends.
+_KEPT = 0.2  # The share of the judge's doubt that is kept where it is overruled, so that it can still raise a flag.
 MAX_BRANCHES = 1000
 
 
@@ -63,8 +64,13 @@ def overrule(chances: np.ndarray, clues: Clues, habit: Habit) -> np.ndarray:
     elif not habit.has_petioles:
         # Tillers start at the foot, so a blade that leaves the stem higher up is not of one.
         is_own = (clues["aside"] < np.log1p(_BESIDE)) & (clues["above_base"] > np.log1p(_FOOT))
-        chances[is_own, LEAF] += 0.8 * chances[is_own, UNRANKED]
-        chances[is_own, UNRANKED] *= 0.2
+        chances[is_own, LEAF] += (1 - _KEPT) * chances[is_own, UNRANKED]
+        chances[is_own, UNRANKED] *= _KEPT
+    else:
+        # Between the rosette and the buds everything has a rank, and the longest at a node stands for it.
+        own = np.flatnonzero(np.minimum(clues["above_base"], clues["below_tip"]) > np.log1p(_FOOT))
+        chances[own, np.where(clues["length_beside"][own] < 0, LEAF, PIECE)] += (1 - _KEPT) * chances[own, UNRANKED]
+        chances[own, UNRANKED] *= _KEPT
     return chances
 
 

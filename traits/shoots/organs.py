@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phytoscan.core.cloud import UNLABELLED, Cloud
-from phytoscan.core.crops import FOLIAGE, STEMWORK, GrowthForm
+from phytoscan.core.crops import FOLIAGE, STEMWORK, STICK, GrowthForm
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, transform_points, unit
-from phytoscan.core.spatial.sampling import principal_axes
+from phytoscan.core.spatial.sampling import principal_axes, subsample
 from phytoscan.traits.geometry.curves import Centreline, arc_lengths
 from phytoscan.traits.geometry.skeleton import Skeleton
 from phytoscan.traits.shoots.analysis import Analysis
@@ -18,6 +18,7 @@ from phytoscan.traits.shoots.neighbours import other_plants
 from phytoscan.traits.shoots.skeleton import build_skeleton
 
 MIN_POINTS = 20
+_STICK_TOP, _LEAN = 0.25, 0.2  # The share of a stick that is taken as its top, and the mm aside for each mm down.
 _MOST_PLANTS = 12  # That are taken out of one cloud, one after another.
 
 
@@ -92,9 +93,11 @@ def find_organs(
     if np.count_nonzero(label == STEMWORK) < MIN_POINTS:
         raise InputError(f"fewer than {MIN_POINTS} points are labelled as stemwork (class {STEMWORK})")
     found, others = Analysis(cloud, form, soil), 0
+    if _stick_is_stem(found):
+        found = Analysis(replace(cloud, label=np.where(label == STICK, STEMWORK, label)), form, soil)
     while others < _MOST_PLANTS and (is_other := other_plants(found)) is not None:
         kept = np.where(is_other, UNLABELLED, np.asarray(found.cloud.label))
-        found, others = Analysis(replace(cloud, label=kept), form, soil), others + 1
+        found, others = Analysis(replace(found.cloud, label=kept), form, soil), others + 1
     order = found.ranking.order
     if found.given is not None and keep_ranks:
         order = np.argsort([leaf.given for leaf in found.leaves])
@@ -118,6 +121,22 @@ def find_organs(
     skeleton = build_skeleton(found.branching, branches, np.maximum(part_rank, 0))
     skeleton = replace(skeleton, points=transform_points(world_from_own, skeleton.points))
     return ShootOrgans(stem, leaves, skeleton, instance, blade, tissue.cell_of >= 0, found.form, others), found, order
+
+
+def _stick_is_stem(found: Analysis) -> bool:
+    """Whether what a model called a stick is the stem itself: the stem grows out of its top, and not beside it."""
+    cloud, stem = found.cloud, found.stem
+    stick = cloud.xyz.compress(cloud.label == STICK, axis=0)
+    if cloud.confidence is None or len(stick) < MIN_POINTS:
+        return False
+    stick = transform_points(found.tissue.own_from_world, stick[subsample(stick, 2000)])
+    top = stick[stick[:, 2] >= np.quantile(stick[:, 2], 1 - _STICK_TOP)]
+    along = stem.locate(top)[0]
+    offsets = top - stem.at(along)
+    # Below the stem's foot its line is not known, and may lean.
+    allowed = found.branching.radius + _LEAN * np.maximum(-offsets[:, 2] * (along <= 0), 0).mean()
+    is_round_axis = np.hypot(*offsets.mean(axis=0)[:2]) < allowed and np.median(np.hypot(*offsets.T[:2])) < 2 * allowed
+    return bool(is_round_axis and along.max() < stem.length)
 
 
 def _part_ranks(found: Analysis, leaves: list[Branch], ranks: list[int]) -> np.ndarray:

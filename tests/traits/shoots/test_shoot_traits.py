@@ -118,6 +118,14 @@ def test_a_hidden_stretch_of_stem_is_bridged_and_flagged(plant, hidden_as):
     assert rows["stem_length", None].flag == "bridged"
 
 
+def test_a_stem_that_a_model_called_a_stick_is_measured_as_stem(plant):
+    cloud = plant.cloud
+    label = np.where((cloud.instance == 0) & (cloud.xyz[:, 2] < 130), 1, cloud.label)
+    rows = table(replace(cloud, label=label, confidence=np.ones(len(cloud))))
+    assert values(rows, "node_height") == pytest.approx([60, 105, 160, 200, 250], abs=1.5)
+    assert values(rows, "height") == pytest.approx([313], abs=2)
+
+
 def test_a_petiole_whose_foot_is_hidden_is_carried_back_to_its_node(plant):
     cloud = plant.cloud
     rows = table(cloud.select((cloud.instance != 3) | (np.hypot(*cloud.xyz[:, :2].T) > 14)))
