@@ -81,7 +81,7 @@ class Clutter:
             / (np.count_nonzero(view.alone) or 1)
             for view, drawn in zip(self._views, self._first_pictures, strict=True)
         ]
-        return _most([share > _MOST_AT_SIDES for share in agreed])
+        return bool(np.median(agreed) > _MOST_AT_SIDES)
 
     def learn_silhouettes(self) -> list[np.ndarray] | None:
         """One (h, w) bool silhouette for each photograph, or None if nothing holds together."""
