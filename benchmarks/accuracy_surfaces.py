@@ -114,7 +114,7 @@ def maize(*_: int) -> None:
     for name, labelled in (("given blades", lambda cloud: cloud), ("bare points", _from_bare_points)):
         found = {plant: _maize_areas(cloud, labelled(cloud)) for plant, cloud in clouds.items()}
         areas = np.array([found[plant].get(blade, np.nan) for plant, blade in leaves])
-        true, areas = table.numbers("area")[np.isfinite(areas)], areas[np.isfinite(areas)]
+        true, areas = table.numbers("area_mm2")[np.isfinite(areas)], areas[np.isfinite(areas)]
         error, bias = np.median(np.abs(areas / true - 1)), areas.sum() / true.sum() - 1
         fit = 1 - np.sum((areas - true) ** 2) / np.sum((true - true.mean()) ** 2)
         rows.append(

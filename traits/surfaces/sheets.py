@@ -1,6 +1,7 @@
 """Fitting one sheet: its shape in space, then its outline, then for a visual hull its place inside the shell.
 
-The tuned numbers were chosen on simulated plants of every growth form, as hulls and as laser and phone scans.
+The tuned numbers were chosen on simulated plants of every growth form, as hulls and as laser and phone scans,
+and those for hulls also by how well a real tomato's sheets fill a view that did not carve it.
 """
 
 from typing import NamedTuple
