@@ -240,7 +240,7 @@ class _Work:
 
     def _write_organs(self, stored: Stored, measured: Measurement) -> str:
         """Save what tracking needs, and the numbers that the scan was measured from. Returns a fingerprint of them."""
-        arrays: dict[str, Any] = sketch_plant(measured.cloud)._asdict() | given_numbers(stored)
+        arrays: dict[str, Any] = sketch_plant(measured.cloud)._asdict() | given_numbers(stored, self.job.folder)
         np.savez_compressed(self.stage / ORGANS, **arrays)
         return digest(label_digests(measured.cloud), self.job.result.stamps["cloud"], stored.edited)
 

@@ -61,18 +61,26 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
     return values.astype(np.min_scalar_type(-int(np.abs(values).max(initial=0)) - 1))
 
 
-def given_numbers(stored: Stored) -> dict[str, np.ndarray]:
-    """The leaf and blade numbers that a scan is measured from, for `before_tracking`. Empty where it has none."""
-    arrays = stored.cloud.arrays()
-    return {name: arrays.get(name, np.empty(0, np.int32)) for name in _NUMBERS if name not in stored.edited}
+def given_numbers(stored: Stored, folder: Path) -> dict[str, np.ndarray]:
+    """The leaf and blade numbers that a scan came with, for `before_tracking`. Empty where it had none.
+
+    Those that are edited now are taken over from the result in `folder`, so that the edit can be undone.
+    """
+    arrays, earlier = stored.cloud.arrays(), _stored_numbers(folder)
+    own = {name: arrays.get(name, np.empty(0, np.int32)) for name in _NUMBERS if name not in stored.edited}
+    return {name: values for name, values in earlier.items() if len(values) in (0, len(stored.cloud))} | own
+
+
+def _stored_numbers(folder: Path) -> dict[str, np.ndarray]:
+    if not (folder / ORGANS).exists():
+        return {}
+    with np.load(folder / ORGANS) as arrays:
+        return {name: arrays[name] for name in _NUMBERS if name in arrays}
 
 
 def before_tracking(stored: Stored, folder: Path) -> Stored:
     """With the numbers that the scan was first measured from, where nobody has edited them."""
-    given: dict[str, Any] = {"instance": None}
-    if (folder / ORGANS).exists():
-        with np.load(folder / ORGANS) as arrays:
-            given |= {name: arrays[name] for name in _NUMBERS if name in arrays}
+    given: dict[str, Any] = {"instance": None, **_stored_numbers(folder)}
     numbers: dict[str, Any] = {
         name: values if values is not None and len(values) == len(stored.cloud) else None
         for name, values in given.items()
