@@ -132,7 +132,10 @@ def _match_tiles(textures: np.ndarray, eyes: np.ndarray, heights: np.ndarray) ->
 
 @allocation_free
 def _correlate(textures: np.ndarray, corners: np.ndarray, sums: np.ndarray, scores: np.ndarray) -> None:
-    """For each set of `corners` (V, 2): the products of all pairs of the tiles there, over their size by chance."""
+    """For each set of `corners` (V, 2): the products of all pairs of the tiles there, over their size by chance.
+
+    `sums` is room for running totals: of the views so far, of their squares, and by column of both results.
+    """
     for case in range(len(corners)):
         sums[:] = 0
         for view in range(len(textures)):
@@ -146,7 +149,10 @@ def _correlate(textures: np.ndarray, corners: np.ndarray, sums: np.ndarray, scor
                     sums[2, 1, column] += value * value * sums[1, row, column]
                     sums[0, row, column] += value
                     sums[1, row, column] += value * value
-        scores[case] = sums[2, 0].sum() / np.sqrt(sums[2, 1].sum() + 2 * _TILE)
+        products, variance = 0.0, 2.0 * _TILE  # The extra variance keeps a few bare cells from counting as a match.
+        for column in range(_TILE):
+            products, variance = products + sums[2, 0, column], variance + sums[2, 1, column]
+        scores[case] = products / variance**0.5
 
 
 def _agreed_height(scores: np.ndarray, heights: np.ndarray) -> float | None:
