@@ -99,7 +99,7 @@ def _texture(camera: Camera, image: np.ndarray, pot: Pot) -> np.ndarray:
     pixels = camera.project(pot.centre + np.pad(pot.radius * square, ((0, 0), (0, 1))))
     if not np.isfinite(pixels).all():
         return np.zeros((_SIDE, _SIDE), np.float32)
-    warp = cv2.getPerspectiveTransform(np.float32(pixels), np.float32((square + 1) * fine / 2 - 0.5))
+    warp = cv2.getPerspectiveTransform(pixels.astype(np.float32), ((square + 1) * fine / 2 - 0.5).astype(np.float32))
     laid = as_rgb8(cv2.warpPerspective(image, warp, (fine, fine))).astype(np.float32)
     red, green, blue = cv2.split(cv2.resize(laid, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA))
     out = np.hypot(*np.mgrid[:_SIDE, :_SIDE] - (_SIDE - 1) / 2) / (_SIDE / 2)
