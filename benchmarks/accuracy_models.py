@@ -55,9 +55,10 @@ def without_colour(dataset):
 
 
 def shipped():
-    sets = [(f"simulated {kind}", simulate_dataset(kind, TEST_SEEDS), load_model(kind)) for kind in ("tomato", "rice")]
+    sets = [("simulated rice", simulate_dataset("rice", TEST_SEEDS), load_model("rice"))]
     for name, cloud in real_tomatoes():
-        sets.append((f"real tomato, {name}", Dataset.from_clouds([cloud], SHOOT_CLASSES), load_model("tomato")))
+        data = Dataset.from_clouds([cloud], SHOOT_CLASSES)
+        sets += [(f"real tomato, {name}, by {model}", data, load_model(model)) for model in ("plant", "tomato")]
     sets += [(f"{name}, no colour", without_colour(data), model) for name, data, model in sets]
     sets += [(f"real {name}", data, model) for name, data, model, _ in real_sets()]
     rows = []

@@ -33,10 +33,10 @@ def main():
         folder = Path(name)
         tomato = reconstruct(tomato_capture(folder / "capture"), strict=True, voxel=1.0).cloud
         title = "real tomato" if real_data("maxi-marvin-tomato") else "simulated tomato"
-        cases = [(title, tomato, "tomato"), ("simulated panicle", scan_plant("rice").cloud, "rice")]
+        cases = [(title, tomato, "plant"), ("simulated panicle", scan_plant("rice").cloud, "rice")]
         if options.full:
             xyz = np.vstack([np.add(tomato.xyz, (500 * copy, 0, 0)) for copy in range(10)])
-            cases.append((f"{title}, ten times", Cloud(xyz, colour=np.tile(tomato.colour, (10, 1))), "tomato"))
+            cases.append((f"{title}, ten times", Cloud(xyz, colour=np.tile(tomato.colour, (10, 1))), "plant"))
         rows = [bench(*case, folder, baseline) for case in cases]
     header = ["cloud", "points", "in memory, s", "times faster", "command, s", "times faster", "peak GB"]
     print_table(f"Labelling every point, against {baseline:.2f} s for textbook PointNet++ on 50,000", header, rows)

@@ -8,14 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from phytoscan.app import evaluate, load_model, rank_clouds, read_dataset, segment
-from phytoscan.app.synthetic.training_scans import training_scan
+from phytoscan.app import evaluate, load_model, rank_clouds, read_dataset, scan_plant, segment
+from phytoscan.app.synthetic.panicle_scans import panicle_scan
+from phytoscan.app.synthetic.training_scans import MIXTURE, plant_scan
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.crops import SHIPPED_MODELS
+from phytoscan.core.crops import SHIPPED_MODELS, STEMWORK, STICK
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
+from phytoscan.segmentation.model import segment_cloud
 from phytoscan.segmentation.ranking import Doubt, rank_by_doubt
 from phytoscan.segmentation.scoring.scores import confusion_matrix, scores
+from phytoscan.simulation.plants.habits import HABITS
 from phytoscan.simulation.rice import STEM, grow_rice
 from phytoscan.simulation.structured_light import Stage
 from phytoscan.simulation.turntable_rig import turntable_calibration
@@ -40,26 +43,55 @@ def test_a_shipped_model_is_small_and_saw_only_simulated_plants(kind):
     assert all(plant.startswith(f"{kind}-") for plant in model.record["data"]["training_plants"])
 
 
-@pytest.mark.parametrize(("kind", "seed", "least"), [("tomato", 9603, 0.6), ("tomato", 9605, 0.7), ("rice", 9600, 0.7)])
-def test_an_unseen_scan_is_labelled_with_colour_and_without(kind, seed, least):
-    cloud = training_scan(kind, seed)
-    assert iou(cloud.label, segment(cloud, kind))[np.unique(cloud.label)].min() > least
-    # Shape alone does not tell a stick from the stem beside it, so only the stem is held to a figure.
-    assert iou(cloud.label, segment(replace(cloud, colour=None), kind))[{"tomato": 2, "rice": 1}[kind]] > least - 0.1
+def test_an_unseen_panicle_is_recognised_and_labelled_with_colour_and_without():
+    cloud = panicle_scan(9600)
+    for given in (cloud, replace(cloud, colour=None)):
+        labelled = segment(given)
+        assert labelled.meta["form"] == "panicle" and iou(cloud.label, labelled).min() > 0.7
+
+
+@pytest.mark.parametrize("model", ["plant", "tomato"])
+def test_every_class_of_an_unseen_booth_tomato_is_found(model):
+    cloud = scan_plant("tomato", 7, height=450, scale=0.5).cloud
+    assert set(cloud.label) == {0, 1, 2, 3}
+    assert iou(cloud.label, segment_cloud(cloud, load_model(model))).min() > 0.6
+
+
+@pytest.mark.parametrize("habit", ["maize", "soybean", "tobacco", "arabidopsis"])
+def test_the_form_and_stem_of_an_unseen_plant_are_found_by_shape_alone(habit):
+    cloud = plant_scan(30_000, habit)
+    labelled = segment_cloud(Cloud(cloud.xyz), load_model("plant"))
+    assert labelled.meta["form"] == HABITS[habit].form and iou(cloud.label, labelled)[STEMWORK] > 0.6
 
 
 def test_real_panicles_with_no_real_training(real_data):
     real_data("rice-panicles")
-    assert evaluate(read_dataset(STUDIES / "rice-panicles.toml"), "rice").scores()["stem_iou"] >= 0.55
+    data = read_dataset(STUDIES / "rice-panicles.toml")
+    # The manual's figure, which a model that labels the same must keep.
+    assert evaluate(data, "rice").scores()["stem_iou"] == pytest.approx(0.724, abs=0.01)
+    assert {segment(example.cloud).meta["form"] for example in data} == {"panicle"}
 
 
-def test_the_real_tomato_with_no_real_training(real_data):
+@pytest.mark.parametrize("model", ["plant", "tomato"])
+def test_the_real_tomato_with_no_real_training(real_data, model):
     from benchmarks.accuracy_models import real_tomatoes
 
     real_data("maxi-marvin-tomato")
     _, cloud = next(real_tomatoes())
-    _, stick, stemwork, _ = scores(confusion_matrix(cloud.label, segment(cloud, "tomato").label, 4))["f1"]
-    assert stemwork >= 0.70 and stick >= 0.80
+    f1 = scores(confusion_matrix(cloud.label, segment_cloud(cloud, load_model(model)).label, 4))["f1"]
+    assert f1[STEMWORK] >= 0.75 and f1[STICK] >= 0.80
+
+
+@pytest.mark.parametrize(
+    ("species", "step", "blade_f1"), [("tomato", 10, 0.85), ("sorghum", 4, 0.9), ("maize", 3, 0.8)]
+)
+def test_the_blades_of_real_plants_that_chose_no_setting(real_data, species, step, blade_f1):
+    from benchmarks.accuracy_organs import counts, summary, tuning_plants
+
+    data, model = read_dataset(real_data("labelled-plants")), load_model("plant")
+    held_out = [example for example in data.divide(tuning_plants(data))[0] if example.cultivar == species][::step]
+    clouds, f1, _, _, forms = summary([counts(example, model) for example in held_out])
+    assert f1 >= blade_f1 and forms >= 0.9 * clouds
 
 
 def test_labelling_does_not_import_pytorch(tmp_path):
@@ -130,6 +162,18 @@ def test_an_odd_cloud_ranks_first_and_bad_files_are_named(tmp_path):
 def test_ranking_passes_over_a_plants_other_scans_and_lookalikes():
     doubts = [Doubt(doubt, None, np.array([place])) for doubt, place in ((0.2, 0), (0.19, 5), (0.18, 0.01), (0.15, 9))]
     assert rank_by_doubt(doubts, ["a", "a", "b", "c"]) == [0, 3, 2, 1]
+
+
+def test_every_habit_is_shown_in_training():
+    assert set(MIXTURE) == {*HABITS, "tomato", "rice"}
+    assert sum(share for share, _, _ in MIXTURE.values()) == pytest.approx(1)
+
+
+def test_retrain_teaches_the_plant_model_its_organs(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PHYTOSCAN_THREADS", "1")
+    small = ["--set", "steps=2", "--set", "options.widths=[16, 16, 16]"]
+    assert cli("retrain", "plant", "--plants", 3, *small, "-o", tmp_path / "plant.safetensors").code == 0
+    assert load_model(tmp_path / "plant.safetensors").options["organs"] == load_model("plant").options["organs"]
 
 
 def test_retrain_makes_a_model_from_nothing(cli, tmp_path, monkeypatch):
