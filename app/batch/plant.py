@@ -37,10 +37,11 @@ from phytoscan.app.web.tiles import Tiles
 from phytoscan.core import edits
 from phytoscan.core.capture import read_capture
 from phytoscan.core.cloud import Cloud
-from phytoscan.core.crops import find_crop
+from phytoscan.core.crops import SOIL, find_crop
 from phytoscan.core.errors import InputError, PhytoscanError, describe, naming
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.formats.files import write_json
+from phytoscan.core.spatial.sampling import principal_axes, subsample
 from phytoscan.core.stopwatch import Stopwatch
 from phytoscan.traits.flags import explain_flag
 from phytoscan.traits.measurement import Measurement, measure_cloud
@@ -50,6 +51,9 @@ from phytoscan.traits.tracking.sketch import sketch_plant
 
 # A pot with a stick, or a bare holder, still gives a cloud. It holds a plant if this many points are leaf or grain.
 MIN_LIVING_POINTS = 20
+# A stick is this many mm long at least, and nearly all of its points lie within this many of its axis. A seedling
+# that is as narrow is shorter. So many points are enough to tell.
+SHORTEST_STICK, STICK_REACH, STICK_SAMPLE = 150.0, 8.0, 5_000
 # Copying a folder can leave its files' times this many seconds apart.
 COPYING_SECONDS = 2.0
 
@@ -103,6 +107,8 @@ def _measure(job: Job, stored: Stored, kind: str) -> Measurement:
     living = np.count_nonzero(cloud.label == anatomy.classes.index(anatomy.living))
     if cloud.label is None or (has_own_classes and living < MIN_LIVING_POINTS):
         return Measurement(cloud, None, [])
+    if anatomy.has_soil and has_own_classes and not stored.edited and _is_bare_stick(cloud):
+        return Measurement(cloud, None, [])
     if stored.edited:
         cloud = _with_record(cloud, stored.edited)
     if result.soil is not None:
@@ -110,6 +116,17 @@ def _measure(job: Job, stored: Stored, kind: str) -> Measurement:
     soil = result.made_with.get("soil") if result.soil is None else result.soil
     keep_ranks = bool(stored.edited) and cloud.instance is not None
     return measure_cloud(cloud, kind, result.plant, soil if anatomy.has_soil else None, keep_ranks=keep_ranks)
+
+
+def _is_bare_stick(cloud: Cloud) -> bool:
+    """Whether all that stands in the pot is one long straight rod, which a model may take for a shoot."""
+    label = np.asarray(cloud.label)
+    above = cloud.xyz[label > SOIL]
+    if not (label == SOIL).any() or len(above) < MIN_LIVING_POINTS or np.ptp(above[:, 2]) < SHORTEST_STICK:
+        return False
+    above = above[subsample(above, STICK_SAMPLE)]
+    centre, _, axes = principal_axes(above)
+    return bool(np.quantile(np.linalg.norm(np.cross(above - centre, axes[0]), axis=1), 0.95) < STICK_REACH)
 
 
 class _Work:
