@@ -84,7 +84,7 @@ def test_the_stem_nodes_and_leaves_lie_on_the_plant_in_the_photographs(page, wee
         seen = (x >= 0) & (x < image.shape[1]) & (y >= 0) & (y < image.shape[0])
         is_plant = cv2.erode(image[..., 2], np.ones((5, 5))) < 0.7 * np.median(image[..., 2])
         assert is_plant.mean() < 0.35 and is_plant[y[seen], x[seen]].mean() > 0.85
-    page.click("#ranks tr[data-leaf='2']")
+    page.locator("#ranks [data-leaf]").last.click()
     assert page.locator("#views g.picked").count() == 15
     page.locator("#views figure").nth(7).click()
     assert page.locator(".large img").bounding_box()["height"] > 600
