@@ -105,6 +105,7 @@ def write_batch_report(output: Path, results: list[Result], links: Sequence[tupl
 
 def _listed(result: Result) -> dict[str, Any]:
     """What browse.js sorts and filters by."""
+    when: float | None
     try:
         when = datetime.fromisoformat(result.time).timestamp()
     except (ValueError, OSError):

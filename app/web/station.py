@@ -1,5 +1,6 @@
 """The operator's station: a page that drives a rig and shows each plant's result."""
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -109,7 +110,7 @@ def open_station(
     elif overrides:
         raise InputError("an open rig takes no settings: give them to open_rig")
     usable_calibration(rig)
-    listed = read_plant_list(plants) if isinstance(plants, str | Path) else plants
+    listed = read_plant_list(plants) if isinstance(plants, str | os.PathLike) else plants
     changes = Changes()
     with ExitStack() as stack:
         runner = stack.enter_context(open_runner(Planner(folder / "results", model, kind), jobs=1))
