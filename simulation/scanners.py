@@ -20,6 +20,7 @@ def laser_scan(mesh: Mesh, points: int, rng: np.random.Generator) -> Cloud:
     """About `points` labelled points on thin surfaces, from a few views that are not quite in register."""
     cloud, spacing = _surface(mesh, points, rng)
     cloud, view = _seen(cloud, mesh, int(rng.integers(4, 13)), spacing, rng)
+    assert cloud.normals is not None
     error = _error_unit(mesh, spacing, rng)
     xyz = cloud.xyz + rng.normal(0, error * rng.uniform(0, 0.5), (view.max(initial=0) + 1, 3))[view]
     # A round stalk scatters a beam more than a blade does.

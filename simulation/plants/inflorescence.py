@@ -57,7 +57,7 @@ def grow_inflorescence(rng: np.random.Generator, habit: InflorescenceHabit, shap
         parts.append(organs[0].mesh)
     for node, towards, rank in zip(nodes[:leaves], bearing, ranks, strict=False):
         if rng.random() < habit.branching:
-            parts.append(replace(_side_shoot(rng, habit, stem.pick(node), towards, colours), instance=rank))
+            parts.append(replace(_side_shoot(rng, habit, stem.pick(node), towards, colours), instance=np.array(rank)))
     if count := int(habit.rosette_leaves):
         direction = leave_stalk(np.tile([0.0, 0, 1], (count, 1)), _bearings(rng, count), rng.uniform(1.1, 1.55, count))
         length = habit.longest_leaf * rng.uniform(0.5, 1.1, count)

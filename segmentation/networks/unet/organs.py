@@ -66,8 +66,8 @@ class Lesson(NamedTuple):
 class Targets(NamedTuple):
     """`lessons` by organ, and for M asked points their `answers` (M,) by organ, -1 where unknown."""
 
-    lessons: dict[str, Lesson]
-    answers: dict[str, Any]
+    lessons: dict[Organ, Lesson]
+    answers: dict[Organ, Any]
 
 
 def true_organs(cloud: Cloud) -> dict[Organ, np.ndarray]:
@@ -113,7 +113,7 @@ def cloud_targets(
 ) -> Targets:
     """For one cloud of a batch, whose voxels are numbered from `first_voxel` there."""
     assert cloud.label is not None
-    truth, lessons, answers = true_organs(cloud), {}, {}
+    truth, lessons, answers = true_organs(cloud), dict[Organ, Lesson](), dict[Organ, Any]()
     for organ in organs:
         values = truth.get(organ, np.broadcast_to(-1, len(cloud)))
         answers[organ] = values[asked].astype(np.int8 if organ in ("form", "main_stem") else np.int32)
@@ -125,7 +125,7 @@ def cloud_targets(
     if "blade" in answers:
         # The class already says that a stem is no blade.
         answers["blade"][~np.isin(cloud.label[asked], list(blade_classes))] = -1
-    return Targets(dict(lessons), dict(answers))
+    return Targets(lessons, answers)
 
 
 def join_targets(parts: list[Targets]) -> Targets:
