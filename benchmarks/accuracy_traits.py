@@ -122,7 +122,10 @@ def stability(options: argparse.Namespace) -> None:
         # Only on a grass is each labelled blade a leaf.
         is_right = count == np.count_nonzero(np.unique(cloud.blade)) if kind in ("maize", "sorghum") else np.nan
         found[kind, "held out" if plants.index(plant) % 2 else "looked at"].append((*np.equal(others, count), is_right))
-    rows = [(*key, len(own), *(f"{share:.0%}" for share in np.mean(own, axis=0))) for key, own in sorted(found.items())]
+    rows = [
+        (*key, len(own), *(f"{share:.0%}" if share >= 0 else "" for share in np.mean(own, axis=0)))
+        for key, own in sorted(found.items())
+    ]
     header = ("species", "plants", "clouds", "same when turned", "same from 70 % of the points", "right")
     print_table(f"Leaf counts of real plants, with {'model' if model else 'true'} labels", header, rows)
 

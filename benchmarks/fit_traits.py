@@ -34,8 +34,8 @@ from phytoscan.traits.shoots.measure import fit_sheets, shoot_values
 from phytoscan.traits.shoots.organs import MIN_POINTS, find_organs
 
 ORGAN_SEED, DOUBT_SEED = 7100, 7200
-ORGAN_PLANTS, DOUBT_PLANTS = (700, 60), (300, 114)  # Scanned, and carved in the booth.
-FLAG_CHANCE = 0.15  # A value is flagged if its chance of being grossly wrong is higher.
+ORGAN_PLANTS, DOUBT_PLANTS = (600, 76), (228, 190)  # Scanned, and carved in the booth.
+FLAG_CHANCE = 0.25  # A value is flagged if its chance of being grossly wrong is higher.
 COVERAGE = 0.9
 
 # From a judge's outputs (K, O) to the loss, and its gradient (K, O).
@@ -297,7 +297,7 @@ def _doubt_loss(gross: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> L
     return loss
 
 
-def fit_doubts(plants: Sequence[_Errors], folds: int = 4, decay: float = 6e-4, jitter: float = 0.6) -> None:
+def fit_doubts(plants: Sequence[_Errors], folds: int = 4, decay: float = 2e-3, jitter: float = 0.6) -> None:
     """The mean of several judges. Its chances and widths are set by what each says of plants that it never saw."""
     clues = stacked([one.clues for one in plants], [one.counted for one in plants])
     gross, errors = (

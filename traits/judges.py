@@ -3,7 +3,6 @@
 They are fitted to simulated plants by `python -m benchmarks.fit_traits`, which writes them to `data/`.
 """
 
-from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 from phytoscan.core.formats.files import read_json
 
 # Each clue's value for each of K cases, or one value for them all.
-Clues = Mapping[str, Any]
+Clues = dict[str, Any]
 
 
 class Judge(NamedTuple):

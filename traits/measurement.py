@@ -139,11 +139,10 @@ def _measure_shoot(cloud: Cloud, request: _Request) -> Measurement:
         is_unlike = any(
             flag == "clipped" or explain_flag(flag).severity == "fault" for flag in {*flags, *one.flags} - {""}
         )
-        if is_unlike:
-            interval, reason = None, ""
-        elif found.given is not None and (reason == "unsure_count" or (request.keep_ranks and reason == "same_node")):
-            reason = ""
-        rows.add(TRAITS[one.trait].organ, one.trait, one.value, *one.flags, reason, rank=rank, interval=interval)
+        is_settled = reason == "unsure_count" or (request.keep_ranks and reason == "same_node")
+        reason = flag_if(not is_unlike and not (found.given is not None and is_settled), reason)
+        organ = TRAITS[one.trait].organ
+        rows.add(organ, one.trait, one.value, *one.flags, reason, rank=rank, interval=None if is_unlike else interval)
     return Measurement(replace(cloud, instance=organs.instance, blade=organs.blade), organs, rows.rows, sheets)
 
 

@@ -1,4 +1,8 @@
-"""Neighbour graphs over points, and their connected parts."""
+"""Neighbour graphs over points, and their connected parts.
+
+With SciPy's pairs, components or shortest paths in place of ours, finding a shoot's organs takes a tenth to a quarter
+longer for each.
+"""
 
 from typing import NamedTuple
 

@@ -6,6 +6,7 @@ from phytoscan.core.spatial.grid import thin
 from phytoscan.core.spatial.sampling import principal_axes, search_tree, span, subsample
 
 _CUTS_TRIED, _FEWEST_IN_CUT = 24, 80  # Faces, and points.
+_EXACT = 0.02  # Spacings from a plane. A surface that only runs along it has as many points a little deeper.
 
 
 def widest(flat: np.ndarray) -> tuple[int, int]:
@@ -50,9 +51,9 @@ def cut_faces(points: np.ndarray, planes: np.ndarray, pitch: float) -> np.ndarra
     is_cut = np.zeros(len(points), bool)
     for plane in planes[planes[:, 2] > -0.5][:_CUTS_TRIED].astype(np.float32):
         depth = -(points @ plane[:3] + plane[3]) / pitch
-        on_plane = np.abs(depth) < 0.02
+        on_plane = np.abs(depth) < _EXACT
         count = np.count_nonzero(on_plane)
-        if count > max(_FEWEST_IN_CUT, 3 * np.count_nonzero(np.abs(depth - 0.2) < 0.02)):
+        if count > max(_FEWEST_IN_CUT, 3 * int(np.count_nonzero(np.abs(depth - 0.2) < _EXACT))):
             is_cut |= on_plane
     return is_cut
 

@@ -17,6 +17,7 @@ LEAF, PIECE, UNRANKED = range(3)
 _STUB = 4.0  # Stem radii. A stalk that is shorter, and bears no blade, is only a bump on the stem.
 _STEEP = 35.0  # Degrees from the stem.
 _BESIDE, _FOOT = 2.5, 10.0  # Stem radii: from its axis or tip, and from either of its ends.
+_AXIL = (30.0, 6.0)  # Degrees of bearing, and stem radii of height, within which two branches share an axil.
 _KEPT = 0.2  # The share of the judge's doubt that is kept where it is overruled, so that it can still raise a flag.
 MAX_BRANCHES = 1000
 
@@ -71,6 +72,11 @@ def overrule(chances: np.ndarray, clues: Clues, habit: Habit) -> np.ndarray:
         own = np.flatnonzero(np.minimum(clues["above_base"], clues["below_tip"]) > np.log1p(_FOOT))
         chances[own, np.where(clues["length_beside"][own] < 0, LEAF, PIECE)] += (1 - _KEPT) * chances[own, UNRANKED]
         chances[own, UNRANKED] *= _KEPT
+        # A leaf and the shoot in its axil are one organ.
+        in_axil = (clues["larger_turn"] < _AXIL[0]) & (np.abs(np.sinh(clues["larger_rise"])) < _AXIL[1])
+        own = own[in_axil[own]]
+        chances[own, PIECE] += (1 - _KEPT) * chances[own, LEAF]
+        chances[own, LEAF] *= _KEPT
     return chances
 
 
