@@ -44,7 +44,7 @@ COURSES = {
         plant_scan,
         2500,
         {
-            "steps": 15_000,
+            "steps": 14_500,
             "repeats": 2,
             "learning_rate": 0.003,
             "clip_gradient": 5.0,

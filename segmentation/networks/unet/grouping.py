@@ -17,8 +17,8 @@ PATCH_STEPS = (0.25, 0.45)  # Distances between votes, well below the one at whi
 CANDIDATES = 6  # Patches with the nearest centres, which a patch may join across a hole in the scan.
 # The log odds that two patches are of one organ: a weight for each column of `_evidence`, and a constant. The weights
 # are a logistic fit, rounded. The constant is that of the best blade F1 on the real tuning plants.
-ODDS_WEIGHTS, ODDS_CONSTANT = np.array([-4.5, -3.4, -0.55]), 5.3
-FRAGMENT_SHARE = 0.35  # A group with less of the voxels that it expects is a scrap of its neighbour.
+ODDS_WEIGHTS, ODDS_CONSTANT = np.array([-4.5, -3.4, -0.55]), 5.7
+FRAGMENT_SHARE = 0.55  # A group with less of the voxels that it expects is a scrap of its neighbour.
 FEWEST_VOXELS = 4
 SCRAP_SHARE = 0.3  # Of its size that a group may gain before its pairs are judged afresh.
 
@@ -45,13 +45,10 @@ class _Groups:
         _join(pairs, limit, self.means, self.sizes, self.parent)
 
 
-def group_votes(
-    votes: np.ndarray, members: np.ndarray, places: np.ndarray, around: np.ndarray, bias: float = 0.0
-) -> np.ndarray:
+def group_votes(votes: np.ndarray, members: np.ndarray, places: np.ndarray, around: np.ndarray) -> np.ndarray:
     """(V,) int32: each voxel's organ, numbered from 1 upwards by height, or 0 for one that is not among `members`.
 
-    `votes` (V, C) has the columns above, `members` is (V,) bool, `places` (V, 3) and `around` (V, 27). `bias` is added
-    to the log odds of every join.
+    `votes` (V, C) has the columns above, `members` is (V,) bool, `places` (V, 3) and `around` (V, 27).
     """
     numbers, rows = np.zeros(len(votes), np.int32), np.flatnonzero(members)
     if not len(rows):
@@ -64,7 +61,7 @@ def group_votes(
     while True:
         roots = roots[groups.parent[roots] == roots]
         seams, pairs, evidence = _evidence(groups, roots, seams)
-        odds = evidence @ ODDS_WEIGHTS + ODDS_CONSTANT + bias
+        odds = evidence @ ODDS_WEIGHTS + ODDS_CONSTANT
         if not (odds > 0).any():
             break
         groups.join(_disjoint(pairs[np.argsort(-odds, kind="stable")[: np.count_nonzero(odds > 0)]], groups.sizes))

@@ -13,8 +13,6 @@ from phytoscan.segmentation.networks.unet.organs import COLUMNS, Organ, Votes
 from phytoscan.segmentation.networks.unet.voxels import Voxels
 from phytoscan.segmentation.prediction import Prediction
 
-GRASS_BIAS = 0.4  # Log odds. A grass's long blades are far more often cut in two than run together.
-
 
 @dataclass(frozen=True, eq=False)
 class Look:
@@ -44,12 +42,11 @@ def tally(
     form = None
     if "form" in organs:
         form = GROWTH_FORMS[int(softmax(mean[:, COLUMNS["form"]], axis=1).sum(axis=0).argmax())]
-    bias = GRASS_BIAS if form == "grass" else 0.0
 
     def numbers(organ: Organ, candidates: np.ndarray | bool) -> np.ndarray:
         members = (Votes.read(mean, organ).member > 0) & candidates
         votes = _pooled([Votes.read(one, organ) for one in outputs], turns, first.places)
-        return group_votes(votes, members, first.places, first.levels[0].around, bias)[first.voxel]
+        return group_votes(votes, members, first.places, first.levels[0].around)[first.voxel]
 
     blade = leaf = main_stem = None
     if "blade" in organs:
