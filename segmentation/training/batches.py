@@ -1,13 +1,16 @@
 """The stream of training batches. Batch n depends only on the seed and on n, so a resumed run sees the same ones."""
 
+from collections import deque
 from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
 
 import numpy as np
 
+from phytoscan.core.threads import thread_count
 from phytoscan.segmentation.augment.augmenter import Augmenter
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.networks.base import Architecture, Batch
-from phytoscan.segmentation.training.feeding import batches_ahead
 from phytoscan.segmentation.training.recipes import Augmentation, Recipe
 
 
@@ -41,8 +44,22 @@ class BatchStream:
         return self._network.make_batch([self._augmenter.draw(index, rng) for index in indices], rng, True)
 
     def ahead(self, first: int) -> Generator[Batch | None, None, None]:
-        """Batches from step `first` on, on the network's device. One with no labelled point is None."""
-        return batches_ahead(self._labelled_batch, first, self._network.device)
+        """Batches from step `first` on, made on other threads while the network works. Close it when done.
+
+        They are on the network's device. One with no labelled point is None.
+        """
+        # A network on the CPU takes far longer over a batch than making one does; a GPU needs many makers.
+        threads = thread_count()
+        workers = min(threads, 12) if self._network.device.type == "cuda" else 1 + threads // 8
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="phytoscan-pool-batches")
+        waiting: deque[Future[Batch | None]] = deque()
+        try:
+            for step in count(first):
+                waiting.append(pool.submit(self._labelled_batch, step))
+                if len(waiting) > workers:
+                    yield self._network.to_device(waiting.popleft().result())
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _labelled_batch(self, step: int) -> Batch | None:
         batch = self.batch(step)

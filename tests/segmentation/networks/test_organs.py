@@ -1,23 +1,17 @@
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.segmentation.datasets.dataset import Dataset
 from phytoscan.segmentation.model import Model, segment_cloud
-from phytoscan.segmentation.networks.base import build_network
-from phytoscan.segmentation.networks.nests import map_nest
 from phytoscan.segmentation.networks.unet.grouping import group_votes
 from phytoscan.segmentation.networks.unet.organs import cloud_targets, teachable
 from phytoscan.segmentation.networks.unet.voxels import voxelise
 from phytoscan.segmentation.scoring.organs import organ_counts, organ_scores
-from phytoscan.segmentation.training.batches import BatchStream
-from phytoscan.segmentation.training.feeding import from_processes
 from phytoscan.segmentation.training.loop import train_model
 from phytoscan.segmentation.training.recipes import preset
 
@@ -108,16 +102,3 @@ def test_fine_tuning_on_classes_alone_keeps_the_blades(trained):
         data, preset("unet-fine-tuning", steps=40, batch_size=2, validation=0), start=trained, device="cpu"
     )
     assert blade_f1(paddles(100), tuned) == 1
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="batches are made in processes only on Linux")
-def test_batches_from_other_processes_are_the_same():
-    network = build_network("unet", 2, SMALL | {"voxel": "auto", "organs": ["blade", "leaf"], "blade_classes": [1]})
-    stream = BatchStream(network, Dataset.from_clouds([paddles(0), paddles(1)], "ab"), preset("unet"))
-    fed = from_processes(stream.batch, 3, torch.device("cpu"), 1)
-    batches = [next(fed) for _ in range(5)]
-    fed.close()
-    for step, batch in enumerate(batches, 3):
-        assert map_nest(torch.Tensor, torch.Tensor.tolist, batch) == map_nest(
-            torch.Tensor, torch.Tensor.tolist, stream.batch(step)
-        )
