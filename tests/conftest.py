@@ -8,6 +8,9 @@ from hypothesis import settings
 
 from phytoscan.app.cli import main
 
+# Tests run side by side, and a PyTorch thread that spins while it waits takes the core from the one it waits for.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
