@@ -105,7 +105,7 @@ def solve_turntable(
     if not MIN_STOPS <= len(usable) <= MAX_STOPS:
         return refusal(f"The board was found at {len(usable)} stops; {MIN_STOPS} to {MAX_STOPS} are needed.")
     notes = [f"{len(stops) - len(usable)} stops without a usable view were skipped."] * (len(stops) > len(usable))
-    labels = [f"{angle:g} degrees" + f" ({mounting})" * (len(set(names)) > 1) for mounting, angle in usable]
+    labels = [f"{angle:g} degrees" + (f" ({mounting})" if len(set(names)) > 1 else "") for mounting, angle in usable]
     seen = gather(board, dict(zip(labels, usable.values(), strict=True)), cameras)[0]
     if others := linked_groups(seen)[1:]:
         alone = listed([cameras[index] for group in others for index in group])

@@ -112,7 +112,7 @@ class Study:
         for outcome in self.outcomes:
             condition, seeds = outcome.condition, outcome.evaluations()
             spread = float(np.std([one.scores()[score] or 0 for one in seeds], ddof=1)) if seeds[1:] else None
-            row = [condition.method, condition.setting, "*" * (outcome in chosen), outcome.validation(score)]
+            row = [condition.method, condition.setting, "*" if outcome in chosen else "", outcome.validation(score)]
             row += [outcome.test(score), spread, *(pooled(seeds).intervals().get(score) or [None, None])]
             row += [*map(outcome.test, overall), outcome.final("loss"), outcome.final("test_loss")]
             row += [min(run["record"]["steps"] for run in outcome.runs), outcome.least("test_loss")]
