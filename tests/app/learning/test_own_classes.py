@@ -76,7 +76,10 @@ def test_evaluate_scores_the_blades_and_leaves_that_segment_gives(plant, standar
     assert table.numbers("f1").min() > 0
 
 
-def test_with_roles_a_model_of_ones_own_gives_the_same_traits(plant, standard, own_model, tmp_path, cli, monkeypatch):
+def test_with_roles_a_model_of_ones_own_gives_the_same_traits(own_model, tmp_path, cli, monkeypatch):
+    # Voxels of 2 mm, since at 4 mm the stalks break up and there are hardly any leaves to compare.
+    plant = scan_plant("tomato", 1, height=250, scale=0.5).cloud
+    standard = segment(plant, "tomato")
     monkeypatch.chdir(tmp_path)
     write_cloud("a.ply", replace(plant, label=None, instance=None, blade=None))
     save_model("bare", own_model)

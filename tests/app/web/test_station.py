@@ -205,6 +205,7 @@ def test_connecting_anew_does_not_repeat_the_same_faults(page, tmp_path, monkeyp
                 break
             with page.expect_response("**/answer"):
                 click(page, "This is P1")
+        expect(page.locator("body")).to_contain_text("P1 is scanned", timeout=120_000)
     assert tries > 1 and belt.saved(tmp_path / "captures") == right("P1")
 
 
