@@ -70,8 +70,7 @@ class SparseConvolution(torch.autograd.Function):
 
 def gather(x: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
     """(N, K, A): the rows of `x` that `table` names, and zeros for -1."""
-    # As complex numbers, the rows move 16 bytes at a time.
-    return functional.pad(x, (0, 0, 0, 1)).view(torch.complex128)[table].view(x.dtype)
+    return functional.pad(x, (0, 0, 0, 1))[table]
 
 
 def _has_kernel(x: torch.Tensor) -> bool:
