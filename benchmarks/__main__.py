@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-AREAS = {path.stem.removeprefix("bench_"): path for path in sorted(Path(__file__).parent.glob("bench_*.py"))}
+AREAS = {path.stem: path for path in sorted(Path(__file__).parent.glob("speed/*.py"))}
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     if unknown := set(options.names) - set(AREAS):
         parser.error(f"no benchmark is named {', '.join(unknown)}")
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}", flush=True)
-    commands = [[sys.executable, "-m", f"benchmarks.bench_{name}"] for name in options.names or AREAS]
+    commands = [[sys.executable, "-m", f"benchmarks.speed.{name}"] for name in options.names or AREAS]
     sys.exit(max(subprocess.call(command + ["--full"] * options.full) for command in commands))
 
 

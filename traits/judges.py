@@ -1,6 +1,6 @@
 """Small networks that weigh named clues: which way the stem goes, what is a leaf, and how far a value may be off.
 
-They are fitted to simulated plants by `python -m benchmarks.fit_traits`, which writes them to `data/`.
+They are fitted to simulated plants by `python -m benchmarks.accuracy.fit_traits`, which writes them to `data/`.
 """
 
 from importlib.resources import files

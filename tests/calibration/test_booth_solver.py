@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.calibration_scenes import BOOTH_BOARD as BOARD
-from benchmarks.calibration_scenes import POT, board_poses, exact_sightings, knocked, volume_errors
+from benchmarks.scenes.calibration import BOOTH_BOARD as BOARD
+from benchmarks.scenes.calibration import POT, board_poses, exact_sightings, knocked, volume_errors
 from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.colour import colour_gains

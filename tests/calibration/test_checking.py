@@ -3,8 +3,8 @@ from functools import cache
 import numpy as np
 import pytest
 
-from benchmarks.calibration_scenes import BOOTH_BOARD as BOARD
-from benchmarks.calibration_scenes import exact_sightings, knocked, volume_errors
+from benchmarks.scenes.calibration import BOOTH_BOARD as BOARD
+from benchmarks.scenes.calibration import exact_sightings, knocked, volume_errors
 from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.checking import check_board
 from phytoscan.calibration.plant_check import check_silhouettes

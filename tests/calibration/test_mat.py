@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.calibration_scenes import walk_round_mat
+from benchmarks.scenes.calibration import walk_round_mat
 from phytoscan.calibration.mat import pose_from_mat
 from phytoscan.calibration.mat_print import paint_out_mat
 from phytoscan.calibration.targets.boards import MATS, parse_board

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.calibration_scenes import board_poses, exact_corners, volume_errors
+from benchmarks.scenes.calibration import board_poses, exact_corners, volume_errors
 from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.checking import check_board
 from phytoscan.calibration.projector import solve_projector

@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.accuracy_calibration import PROJECTORS, real_tomato, real_turntable, real_webcams
-from benchmarks.calibration_scenes import knocked
+from benchmarks.accuracy.calibration import PROJECTORS, real_tomato, real_turntable, real_webcams
+from benchmarks.scenes.calibration import knocked
 from phytoscan.calibration.plant_check import check_silhouettes
 from phytoscan.core.calibration import read_calibration
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.calibration_scenes import axis_errors, exact_corners
+from benchmarks.scenes.calibration import axis_errors, exact_corners
 from phytoscan.app.calibrating.operators import follow
 from phytoscan.calibration.targets.boards import parse_board
 from phytoscan.calibration.turntable import solve_turntable

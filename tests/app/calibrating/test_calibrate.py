@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from benchmarks.calibration_scenes import POT, axis_errors, board_poses, exact_sightings, knocked, volume_errors
+from benchmarks.scenes.calibration import POT, axis_errors, board_poses, exact_sightings, knocked, volume_errors
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.app.calibrating.board_frames import stop_angles
 from phytoscan.app.calibrating.corner_tables import read_booth_corners, write_corners
@@ -186,7 +186,7 @@ def test_an_operator_who_stops_early_gets_a_refusal_and_keeps_the_corners(tmp_pa
 
 
 def test_a_live_turntable_rig_then_measures_a_sphere(table):
-    from benchmarks.turntable_scenes import fit_sphere
+    from benchmarks.scenes.turntable import fit_sphere
 
     found = read_calibration(table / "rig.json")
     assert found.quality.verdict == found.quality.details["optics"]["verdict"] == "good"

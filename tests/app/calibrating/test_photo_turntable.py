@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from benchmarks.calibration_scenes import axis_errors
+from benchmarks.scenes.calibration import axis_errors
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.app.calibrating.live import calibrate_turntable_live
 from phytoscan.app.capturing.scan import scan

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
-from benchmarks.turntable_scenes import fit_sphere, simulate_scan, tilted_rig
+from benchmarks.scenes.turntable import fit_sphere, simulate_scan, tilted_rig
 from phytoscan.core.calibration import write_calibration
 from phytoscan.core.capture import read_capture
 from phytoscan.core.cloud import Cloud

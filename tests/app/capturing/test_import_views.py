@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from benchmarks.accuracy_booth import silhouette_scores
+from benchmarks.accuracy.booth import silhouette_scores
 from phytoscan.app.capturing.import_views import import_views
 from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.core.calibration import Calibration, Turntable, write_calibration
@@ -327,7 +327,7 @@ def test_matrices_in_centimetres_are_flagged_until_their_units_are_given(tmp_pat
 
 
 def test_a_mat_gives_poses_scale_and_the_floor(tmp_path, cli):
-    from benchmarks.calibration_scenes import walk_round_mat
+    from benchmarks.scenes.calibration import walk_round_mat
 
     _, pictures = walk_round_mat("mat:10x14:26", 12, np.random.default_rng(0), scale=0.5)
     for name, picture in {**pictures, "view_99": np.full_like(pictures["view_00"], 128)}.items():
@@ -367,7 +367,7 @@ def test_pictures_with_no_poses_or_no_scale_are_refused(tmp_path, rig, cli, monk
 
 
 def test_the_real_maize_imports_as_one_cameras_stops(real_data, tmp_path):
-    from benchmarks.accuracy_calibration import real_turntable
+    from benchmarks.accuracy.calibration import real_turntable
 
     write_calibration(tmp_path / "table.json", real_turntable(real_data("board-corners") / "turntable").calibration)
     shutil.copytree(real_data("maize-silhouettes") / "plant_1/masks", tmp_path / "masks", ignore=lambda *_: ["12.png"])

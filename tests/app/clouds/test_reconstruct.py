@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from plyfile import PlyData
 
-from benchmarks.accuracy_booth import count_pieces, green_covered
+from benchmarks.accuracy.booth import count_pieces, green_covered
 from phytoscan.app import import_views, segment
 from phytoscan.app.clouds.methods import METHODS, check_choices, settings_for
 from phytoscan.app.clouds.reconstruct import reconstruct

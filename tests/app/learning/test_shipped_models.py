@@ -74,7 +74,7 @@ def test_real_panicles_with_no_real_training(real_data):
 
 @pytest.mark.parametrize("model", ["plant", "tomato"])
 def test_the_real_tomato_with_no_real_training(real_data, model):
-    from benchmarks.accuracy_models import real_tomatoes
+    from benchmarks.accuracy.models import real_tomatoes
 
     real_data("maxi-marvin-tomato")
     _, cloud = next(real_tomatoes())
@@ -86,7 +86,7 @@ def test_the_real_tomato_with_no_real_training(real_data, model):
     ("species", "step", "blade_f1"), [("tomato", 10, 0.85), ("sorghum", 4, 0.9), ("maize", 3, 0.8)]
 )
 def test_the_blades_of_real_plants_that_chose_no_setting(real_data, species, step, blade_f1):
-    from benchmarks.accuracy_organs import counts, summary, tuning_plants
+    from benchmarks.accuracy.organs import counts, summary, tuning_plants
 
     data, model = read_dataset(real_data("labelled-plants")), load_model("plant")
     held_out = [example for example in data.divide(tuning_plants(data))[0] if example.cultivar == species][::step]

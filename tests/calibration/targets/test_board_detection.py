@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.calibration_scenes import photograph
+from benchmarks.scenes.calibration import photograph
 from phytoscan.app.calibrating.board_frames import find_boards
 from phytoscan.calibration.targets.boards import Board, parse_board
 from phytoscan.calibration.targets.detection import Detection, detect_board, explain_miss

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.accuracy_booth import count_pieces, silhouette_scores
-from benchmarks.baselines import BOUNDS as TOMATO_BOUNDS
-from benchmarks.baselines import tomato_scene
-from benchmarks.booth_data import maize_plants
+from benchmarks.accuracy.booth import count_pieces, silhouette_scores
+from benchmarks.scenes.booth import maize_plants
+from benchmarks.speed.peers.baselines import BOUNDS as TOMATO_BOUNDS
+from benchmarks.speed.peers.baselines import tomato_scene
 from phytoscan.core.camera import Camera
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rigid

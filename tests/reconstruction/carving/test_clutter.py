@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks.accuracy_booth import count_pieces
+from benchmarks.accuracy.booth import count_pieces
 from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
 from phytoscan.reconstruction.carving.settings import BoothSettings
 from phytoscan.reconstruction.carving.silhouettes.borders import Window, find_windows

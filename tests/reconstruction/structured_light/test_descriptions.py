@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.turntable_scenes import save_scan, simulate_scan, tilted_rig
+from benchmarks.scenes.turntable import save_scan, simulate_scan, tilted_rig
 from phytoscan.core.calibration import write_calibration
 from phytoscan.core.errors import InputError
 from phytoscan.core.formats.images import write_image

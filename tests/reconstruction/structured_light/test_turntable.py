@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import accuracy_turntable as accuracy
-from benchmarks.turntable_scenes import covered, fit_sphere, mesh_distances, plane_distances, simulate_scan, tilted_rig
+from benchmarks.accuracy import turntable as accuracy
+from benchmarks.scenes.turntable import covered, fit_sphere, mesh_distances, plane_distances, simulate_scan, tilted_rig
 from phytoscan.core.calibration import Turntable
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, rigid, transform_points
@@ -205,7 +205,7 @@ def test_mismatched_input_is_refused(scan):
 def test_open3d_is_not_needed_with_refinement_off():
     script = """
 import sys
-from benchmarks.turntable_scenes import simulate_scan, tilted_rig
+from benchmarks.scenes.turntable import simulate_scan, tilted_rig
 from phytoscan.simulation.turntable_rig import cylinder
 sys.modules["open3d"] = None
 assert len(simulate_scan(cylinder(10, 10), tilted_rig((600, 860, 120, 100)), stops=3).reconstruct(refine=False).cloud)

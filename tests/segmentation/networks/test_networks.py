@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.textbook_pointnet2 import Textbook
+from benchmarks.speed.peers.textbook_pointnet2 import Textbook
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.errors import InputError
 from phytoscan.segmentation.datasets.dataset import Dataset

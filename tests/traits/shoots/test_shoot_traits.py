@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial import ConvexHull
 
-from benchmarks.accuracy_traits import outcomes
-from benchmarks.trait_plants import Subject
+from benchmarks.accuracy.traits import outcomes
+from benchmarks.scenes.trait_plants import Subject
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.edits import record_labels
 from phytoscan.core.errors import InputError

@@ -1,4 +1,4 @@
-"""Fit the judges of `phytoscan.traits` to simulated plants: `python -m benchmarks.accuracy_traits --refit`.
+"""Fit the judges of `phytoscan.traits` to simulated plants: `python -m benchmarks.accuracy.traits --refit`.
 
 Two sets of plants are kept apart. The first teaches the organs, and the second the errors that those organs have on
 plants that they never saw.
@@ -16,7 +16,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from benchmarks.trait_plants import MIX, Subject, is_gross, true_values
+from benchmarks.scenes.trait_plants import MIX, Subject, is_gross, true_values
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.crops import STEMWORK
 from phytoscan.core.errors import InputError

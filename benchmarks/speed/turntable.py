@@ -3,7 +3,7 @@
 opencv-contrib cannot share an environment with our OpenCV. To include it:
 
     pip install --no-deps --target FOLDER opencv-contrib-python-headless
-    python -m benchmarks.bench_turntable --contrib FOLDER    # or set PHYTOSCAN_CONTRIB
+    python -m benchmarks.speed.turntable --contrib FOLDER    # or set PHYTOSCAN_CONTRIB
 """
 
 import argparse
@@ -16,9 +16,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.baselines import dense_carving_seconds
+from benchmarks.scenes.turntable import save_scan, simulate_scan, tilted_rig
+from benchmarks.speed.peers.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table
-from benchmarks.turntable_scenes import save_scan, simulate_scan, tilted_rig
 from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.reconstruction.structured_light.decoding.stack import decode
 from phytoscan.simulation.rice import grow_rice

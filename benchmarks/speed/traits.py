@@ -1,4 +1,4 @@
-"""The time to measure a plant, beside the dense carving baseline: `python -m benchmarks.bench_traits [--full]`."""
+"""The time to measure a plant, beside the dense carving baseline: `python -m benchmarks.speed.traits [--full]`."""
 
 import argparse
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.baselines import dense_carving_seconds
+from benchmarks.speed.peers.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table
 from phytoscan.app.measuring.measure import measure
 from phytoscan.app.synthetic.scans import scan_plant

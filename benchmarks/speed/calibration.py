@@ -6,7 +6,7 @@ import time
 import cv2
 import numpy as np
 
-from benchmarks.calibration_scenes import BOOTH_BOARD, POT, board_poses, exact_sightings, photograph
+from benchmarks.scenes.calibration import BOOTH_BOARD, POT, board_poses, exact_sightings, photograph
 from benchmarks.timing import best_of, print_table
 from phytoscan.calibration.booth import solve_booth
 from phytoscan.calibration.targets.detection import detect_board

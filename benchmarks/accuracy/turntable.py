@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
+from benchmarks.scenes.turntable import covered, fit_sphere, mesh_distances, plane_distances, simulate_scan, tilted_rig
 from benchmarks.timing import print_table, real_data
-from benchmarks.turntable_scenes import covered, fit_sphere, mesh_distances, plane_distances, simulate_scan, tilted_rig
 from phytoscan.app.calibrating.recorded import calibrate_projector
 from phytoscan.app.clouds.stitch import stitch
 from phytoscan.core.formats.cameras.opencv import read_opencv_pair

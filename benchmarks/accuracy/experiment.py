@@ -1,4 +1,4 @@
-"""The figures of docs/experiments.md: `python -m benchmarks.accuracy_experiment [true|turned|bare]...`.
+"""The figures of docs/experiments.md: `python -m benchmarks.accuracy.experiment [true|turned|bare]...`.
 
 Each takes the 227 real clouds through `run`: with their true blades, with those and a random turn, or as bare points.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.growth_data import growth_scans, lay_out, read_rows
+from benchmarks.scenes.growth import growth_scans, lay_out, read_rows
 from benchmarks.timing import print_table
 from phytoscan.app.batch.run_scans import run
 from phytoscan.core.cloud import Cloud

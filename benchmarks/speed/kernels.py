@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.booth_data import tomato_capture
+from benchmarks.scenes.booth import tomato_capture
 from benchmarks.timing import print_table, real_data
 
 _RUN = "import numba; {change}; from phytoscan.app.cli import main; main()"

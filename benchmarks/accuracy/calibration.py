@@ -15,7 +15,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import pdist
 
-from benchmarks.calibration_scenes import (
+from benchmarks.scenes.calibration import (
     BOOTH_BOARD,
     POT,
     axis_errors,
@@ -26,8 +26,8 @@ from benchmarks.calibration_scenes import (
     volume_errors,
     walk_round_mat,
 )
+from benchmarks.scenes.turntable import HARSH, covered, fit_sphere, mesh_distances, tilted_rig
 from benchmarks.timing import print_table, real_data
-from benchmarks.turntable_scenes import HARSH, covered, fit_sphere, mesh_distances, tilted_rig
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.app import run
 from phytoscan.app.calibrating.corner_tables import read_booth_corners

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.baselines import dense_carving_seconds
-from benchmarks.growth_data import growth_scans, lay_out
+from benchmarks.scenes.growth import growth_scans, lay_out
+from benchmarks.speed.peers.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table, real_data
 from phytoscan.app.batch.filing import plan_jobs
 from phytoscan.app.batch.ledger import Ledger

@@ -1,4 +1,4 @@
-"""How near the traits come to the truth: `python -m benchmarks.accuracy_traits [PART...] [--refit]`.
+"""How near the traits come to the truth: `python -m benchmarks.accuracy.traits [PART...] [--refit]`.
 
 Values are joined with the truth by rank, as a user must join them. No judge was fitted to plants of the default seed.
 `--refit` first fits the judges again, which is due whenever the `plant` model or a way of measuring changes.
@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.scenes.trait_plants import KINDS, Subject, is_gross, true_values
 from benchmarks.timing import print_table, real_data
-from benchmarks.trait_plants import KINDS, Subject, is_gross, true_values
 from phytoscan.app import import_views, reconstruct, scan_plant
 from phytoscan.app.learning.segment import load_model, segment
 from phytoscan.core.cloud import Cloud
@@ -199,7 +199,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.cache:
         options.cache.mkdir(parents=True, exist_ok=True)
     if options.refit:
-        from benchmarks.fit_traits import refit
+        from benchmarks.accuracy.fit_traits import refit
 
         refit(None if options.true_labels else options.model, options.cache, options.refit)
     for part in options.parts or PARTS:

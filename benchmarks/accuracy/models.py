@@ -1,6 +1,6 @@
-"""The figures of docs/models.md: `python -m benchmarks.accuracy_models [shipped|ranking|folds]...`.
+"""The figures of docs/models.md: `python -m benchmarks.accuracy.models [shipped|ranking|folds]...`.
 
-`shipped` and `ranking` take a minute or two. `folds` trains many networks, for ten minutes. `accuracy_organs` scores
+`shipped` and `ranking` take a minute or two. `folds` trains many networks, for ten minutes. `organs` scores
 the blades.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scipy.stats import spearmanr
 
-from benchmarks.booth_data import tomato_capture
+from benchmarks.scenes.booth import tomato_capture
 from benchmarks.timing import print_table, real_data
 from phytoscan.app.clouds.reconstruct import reconstruct
 from phytoscan.app.learning.datasets import read_dataset
@@ -35,7 +35,7 @@ FEW_STEPS, STEPS = 120, {"rice-panicles": 300, "tomato-seedlings": 1000}
 def real_sets():
     for name, (kind, score) in REAL.items():
         if real_data(name):
-            yield name, read_dataset(Path(__file__).parent / "studies" / f"{name}.toml"), load_model(kind), score
+            yield name, read_dataset(Path(__file__).parents[1] / "studies" / f"{name}.toml"), load_model(kind), score
 
 
 def real_tomatoes():

@@ -1,4 +1,4 @@
-"""How near sheets, grains and the soil come to the truth: `python -m benchmarks.accuracy_surfaces [PART...]`.
+"""How near sheets, grains and the soil come to the truth: `python -m benchmarks.accuracy.surfaces [PART...]`.
 
 The default seed was not used in development.
 """

@@ -51,7 +51,7 @@ def peak_gigabytes():
 def textbook(folder, clouds):
     import torch
 
-    from benchmarks.textbook_pointnet2 import Textbook, textbook_inference_seconds
+    from benchmarks.speed.peers.textbook_pointnet2 import Textbook, textbook_inference_seconds
 
     sample = np.load(folder / "sample.npz")
     points, labels = (torch.from_numpy(np.stack([sample[name]] * clouds)) for name in ("points", "labels"))
@@ -143,7 +143,7 @@ def main():
         return
     with tempfile.TemporaryDirectory() as folder:
         write_plants(Path(folder))
-        command = [sys.executable, "-m", "benchmarks.bench_segmentation", *sys.argv[1:], "--side"]
+        command = [sys.executable, "-m", "benchmarks.speed.segmentation", *sys.argv[1:], "--side"]
         environment = {name: value for name, value in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
         base, *sides = (
             json.loads(subprocess.check_output([*command, side, folder], env=environment | {"PHYTOSCAN_DEVICE": "cpu"}))

@@ -1,4 +1,4 @@
-"""The `plant` model on real plants: `python -m benchmarks.accuracy_organs [shipped|folds]...`.
+"""The `plant` model on real plants: `python -m benchmarks.accuracy.organs [shipped|folds]...`.
 
 `shipped` takes two minutes. `folds` fine-tunes the model five times, for `--steps` each.
 """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.booth_data import tomato_capture
+from benchmarks.scenes.booth import tomato_capture
 from benchmarks.timing import best_of, measure_command, print_table, real_data
 from phytoscan.app import load_model, reconstruct, segment
 from phytoscan.app.synthetic.scans import scan_plant
@@ -26,7 +26,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="add ten tomatoes as one cloud")
     options = parser.parse_args()
-    from benchmarks.textbook_pointnet2 import textbook_inference_seconds
+    from benchmarks.speed.peers.textbook_pointnet2 import textbook_inference_seconds
 
     baseline = textbook_inference_seconds()
     with tempfile.TemporaryDirectory() as name:

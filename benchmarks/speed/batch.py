@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.baselines import dense_carving_seconds
+from benchmarks.speed.peers.baselines import dense_carving_seconds
 from benchmarks.timing import best_of, measure_command, print_table, real_data
 from phytoscan.app.batch.run_scans import run
 from phytoscan.app.capturing.import_views import import_views

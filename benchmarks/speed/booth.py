@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.baselines import BOUNDS, Scene, dense_carving_seconds, tomato_scene
-from benchmarks.booth_data import maize_plants, tomato_capture
+from benchmarks.scenes.booth import maize_plants, tomato_capture
+from benchmarks.speed.peers.baselines import BOUNDS, Scene, dense_carving_seconds, tomato_scene
 from benchmarks.timing import best_of, measure_command, print_table, real_data
 from phytoscan.app import import_views
 from phytoscan.app.clouds.carve import load_booth

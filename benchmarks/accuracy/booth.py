@@ -11,8 +11,8 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from benchmarks.baselines import BOUNDS, tomato_scene
-from benchmarks.booth_data import maize_plants, simulated_capture, tomato_capture
+from benchmarks.scenes.booth import maize_plants, simulated_capture, tomato_capture
+from benchmarks.speed.peers.baselines import BOUNDS, tomato_scene
 from benchmarks.timing import measure_command, print_table, real_data
 from phytoscan.app import import_views, reconstruct
 from phytoscan.core import Capture, Reconstruction
