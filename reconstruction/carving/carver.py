@@ -16,7 +16,7 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.numba_internals import allocation_free, inlined, trailing_zeros
 from phytoscan.core.threads import parallel_map, thread_count
 from phytoscan.reconstruction.carving.hull import CHUNK, Hull
-from phytoscan.reconstruction.carving.packed_masks import CELL, Masks, cell_sum, pack_masks, pixel_at
+from phytoscan.reconstruction.carving.packed_masks import CELL, Masks, cell_sum, pack_masks, pixels_at, place_of
 from phytoscan.reconstruction.carving.volume import Grid
 from phytoscan.reconstruction.views.lens_table import Lens, lens_of, lens_table, pinhole, project, through_lens
 
@@ -119,9 +119,9 @@ def _split(
 
 
 @inlined
-def _test_in_frame(lens: Lens, bits: np.ndarray, start: int, stride: int, x: int, y: int, z: int) -> int:
-    """The voxels of a brick that fall on the mask, for a brick that is wholly in the frame. Most time goes here."""
-    p, plant = lens.p, 0
+def _place_in_frame(lens: Lens, stride: int, x: int, y: int, z: int, places: np.ndarray) -> None:
+    """Find the pixels under the voxels of a brick that is wholly in the frame. Most time goes here."""
+    p = lens.p
     u0, v0 = p[3] + p[0] * x + p[1] * y + p[2] * z, p[7] + p[4] * x + p[5] * y + p[6] * z
     w0 = p[11] + p[8] * x + p[9] * y + p[10] * z
     for i in range(64):
@@ -130,20 +130,18 @@ def _test_in_frame(lens: Lens, bits: np.ndarray, start: int, stride: int, x: int
         v = (v0 + p[4] * _FX[i] + p[5] * _FY[i] + p[6] * _FZ[i]) * scale
         if lens.distorted:
             u, v = through_lens(lens, u, v)
-        plant |= int(np.int64(pixel_at(bits, start, stride, u, v))) << i
-    return plant
+        places[i] = place_of(stride, u, v)
 
 
 @allocation_free
-def _test_anywhere(table: np.ndarray, masks: Masks, view: int, x: int, y: int, z: int) -> tuple[int, int]:
-    """The voxels of a brick that a view sees on the mask, and those that it does not see."""
-    lens, start, stride = lens_of(table, view), masks.layout[view, 0], masks.layout[view, 1]
-    plant = unseen = 0
+def _place_anywhere(table: np.ndarray, view: int, stride: int, x: int, y: int, z: int, places: np.ndarray) -> int:
+    """Find the pixels under the voxels of any brick. Returns the voxels that the view does not see."""
+    lens, unseen = lens_of(table, view), 0
     for i in range(64):
         u, v, _, seen = project(lens, x + _FX[i], y + _FY[i], z + _FZ[i])
-        plant |= int(np.int64(pixel_at(masks.bits, start, stride, u if seen else 0.0, v if seen else 0.0))) << i
+        places[i] = place_of(stride, u if seen else 0.0, v if seen else 0.0)
         unseen |= (0 if seen else 1) << i
-    return plant, unseen
+    return unseen
 
 
 @inlined
@@ -167,26 +165,25 @@ def _test_voxels(
     views: np.ndarray,
     may_be_blind: int,
     may_reject: int,
-    blind: np.ndarray,
+    scratch: np.ndarray,
 ) -> int:
     """The voxels of a brick that stay. An entry of `views` is twice the view, plus one if the brick is in its frame."""
-    counting = False
+    blind, places, counting = scratch[:64], scratch[64:], False
     # Word n holds bit n of each voxel's countdown of rejections, so one subtraction serves all 64.
     left = -(may_reject & 1), -(may_reject >> 1 & 1), -(may_reject >> 2 & 1), -(may_reject >> 3 & 1), -(may_reject >> 4)
     for entry in views:
         view = np.uint64(entry >> 1)
+        start, stride, unseen = masks.layout[view, 0], masks.layout[view, 1], 0
         if entry & 1:
-            start, stride = masks.layout[view, 0], masks.layout[view, 1]
-            rejected = ~_test_in_frame(lens_of(table, view), masks.bits, start, stride, x, y, z)
+            _place_in_frame(lens_of(table, view), stride, x, y, z, places)
         else:
-            plant, unseen = _test_anywhere(table, masks, view, x, y, z)
-            rejected = ~(plant | unseen)
+            unseen = _place_anywhere(table, view, stride, x, y, z, places)
             if unseen & live:
                 for i in range(64):
                     blind[i] = (blind[i] if counting else 0) + (unseen >> i & 1)
                     live &= ~((1 if blind[i] > may_be_blind else 0) << i)
                 counting = True
-        left, spent = _count_down(left, rejected)
+        left, spent = _count_down(left, ~(pixels_at(masks.bits, start, places) | unseen))
         live &= ~spent
         if not live:
             break

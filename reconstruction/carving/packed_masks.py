@@ -113,10 +113,34 @@ def grow_masks(masks: Masks, radii: Sequence[int]) -> Masks:
 
 
 @inlined
-def pixel_at(bits: np.ndarray, start: int, stride: int, u: float, v: float) -> Any:
-    """1 or 0 for a position within the frame of the view whose layout begins with `start` and `stride`."""
-    address = np.uint32(np.int32(v) * np.int32(stride) + np.int32(u))
-    return bits[np.uint32(np.uint32(start) + (address >> np.uint32(5)))] >> (address & np.uint32(31)) & np.uint32(1)
+def place_of(stride: int, u: float, v: float) -> Any:
+    """Which of a view's bits holds a position within its frame. The view has `stride` bits a row."""
+    return np.int32(v) * np.int32(stride) + np.int32(u)
+
+
+@inlined
+def _bit(bits: np.ndarray, start: int, place: int) -> Any:
+    at = np.uint32(place)
+    return bits[np.uint32(np.uint32(start) + (at >> np.uint32(5)))] >> (at & np.uint32(31)) & np.uint32(1)
+
+
+@inlined
+def pixel_at(masks: Masks, view: int, u: float, v: float) -> Any:
+    """1 or 0 for a position within a view's frame."""
+    return _bit(masks.bits, masks.layout[view, 0], place_of(masks.layout[view, 1], u, v))
+
+
+@inlined
+def pixels_at(bits: np.ndarray, start: int, places: np.ndarray) -> int:
+    """The pixels at 64 `places`, as the bits of a word, in the view whose first word is `start`.
+
+    Find the places in a loop before this one. Without AVX-512, scattered reads keep their whole loop from being
+    vectorised.
+    """
+    plant = 0
+    for i in range(64):
+        plant |= int(np.int64(_bit(bits, start, places[i]))) << i
+    return plant
 
 
 @inlined

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -144,4 +144,5 @@ def _survey(cameras: tuple[Camera, ...]) -> SharedVolume:
 def clip_rays(origins: np.ndarray, directions: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distances (N,) at which rays (N, 3) enter and leave a (2, 3) box. One that misses leaves first."""
     crossings = (bounds[:, None] - origins) / np.where(directions == 0, 1e-30, directions)
-    return np.maximum(crossings.min(axis=0).max(axis=1), 0), crossings.max(axis=0).min(axis=1)
+    entering, leaving = np.minimum(*crossings).T, np.maximum(*crossings).T
+    return reduce(np.maximum, entering, 0.0), reduce(np.minimum, leaving)

@@ -13,15 +13,17 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.carving.hull import Hull
-from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_pixels, pixel_at
-from phytoscan.reconstruction.carving.volume import SharedVolume, clip_rays
+from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_pixels, pixel_at, pixels_at, place_of
+from phytoscan.reconstruction.carving.volume import Grid, SharedVolume, clip_rays
 from phytoscan.reconstruction.views.lens_table import lens_of, lens_table, project
 
 MET, NARROWLY_MISSED, BLOCKED, UNEXPLAINED, ELSEWHERE = range(5)
 
 _RAYS = 4000  # In all views together: enough to measure a share of one per cent.
+_FEWEST_RAYS = 32  # In one view.
 _SLACK = 0.008  # Of the frame's diagonal: what sway and a slightly wrong pose account for.
 _STEPS = 768  # Along a ray that misses the hull.
+_STEP_NUMBERS = np.arange(64.0)  # AVX2 cannot turn a loop's counter into floats.
 _STRIDE = 0.35  # Voxels along a ray that is followed into the hull. It steps over only the very corner of one.
 _PLASTIC = 0.7548776662  # Its multiples, less their whole parts, are spread evenly from the first on.
 _LEAST_TRACED = 0.3  # Of all rays.
@@ -103,21 +105,27 @@ def _meets(directory: np.ndarray, rows: np.ndarray, ray: np.ndarray) -> bool:
 
 
 @allocation_free
-def _vote(table: np.ndarray, masks: Masks, ray: np.ndarray, seeing: np.ndarray, against: np.ndarray) -> None:
+def _vote(
+    table: np.ndarray, masks: Masks, ray: np.ndarray, seeing: np.ndarray, against: np.ndarray, places: np.ndarray
+) -> None:
     """At each step of a ray (start, step), count the views that see it and those that reject it."""
     x, y, z, dx, dy, dz = ray[0], ray[1], ray[2], ray[3], ray[4], ray[5]
     seeing[:], against[:] = 0, 0
     for view in range(len(table)):
         lens, start, stride = lens_of(table, view), masks.layout[view, 0], masks.layout[view, 1]
         for first in range(0, _STEPS, 64):
-            framed = plant = 0
+            framed = 0
             for i in range(64):
-                u, v, _, seen = project(lens, x + (first + i) * dx, y + (first + i) * dy, z + (first + i) * dz)
-                plant |= int(np.int64(pixel_at(masks.bits, start, stride, u if seen else 0.0, v if seen else 0.0))) << i
+                step = _STEP_NUMBERS[i] + first
+                u, v, _, seen = project(lens, x + step * dx, y + step * dy, z + step * dz)
+                places[i] = place_of(stride, u if seen else 0.0, v if seen else 0.0)
                 framed |= (1 if seen else 0) << i
+            if not framed:
+                continue
+            rejected = framed & ~pixels_at(masks.bits, start, places)
             for i in range(64):
                 seeing[np.uint64(first + i)] += framed >> i & 1
-                against[np.uint64(first + i)] += (framed & ~plant) >> i & 1
+                against[np.uint64(first + i)] += rejected >> i & 1
 
 
 @allocation_free
@@ -142,7 +150,7 @@ def _judge(
             outcomes[MET] += 1
             continue
         ray = in_shared[n]
-        _vote(table, masks, ray, seeing, against)
+        _vote(table, masks, ray, seeing, against, work[2])
         best, elsewhere = -1, False
         for step in range(_STEPS):
             if seeing[step] >= quorum and ray[6] <= step <= ray[7]:
@@ -160,7 +168,7 @@ def _judge(
                 work[2, blockers] = view
                 blockers += 1
             if seen and against[best] == 1:
-                blame[1, view] += 1 - pixel_at(masks.bits, masks.layout[view, 0], masks.layout[view, 1], u, v)
+                blame[1, view] += 1 - pixel_at(masks, view, u, v)
         if blockers == 0:
             outcomes[NARROWLY_MISSED] += 1
         elif blockers <= max(1, seeing[best] // 3):
@@ -171,29 +179,38 @@ def _judge(
             outcomes[UNEXPLAINED] += 1
 
 
+def _sample_directions(camera: Camera, words: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` rays (n, 3) through a silhouette, in an order in which any first few are spread over all of it."""
+    pixels = pick_pixels(words, count)
+    return camera.rays(pixels[np.argsort(np.arange(len(pixels)) * _PLASTIC % 1)])
+
+
+def _courses(
+    eyes: np.ndarray, directions: np.ndarray, grid: Grid, shared: SharedVolume
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rays (N, 3) as `_meets` takes them, and as `_vote` does with the steps at which they enter and leave the grid."""
+    enter, leave = clip_rays(eyes, directions, grid.bounds)
+    starts = (eyes + enter[:, None] * directions - grid.lower) / grid.voxel
+    in_grid = np.column_stack([starts, directions, (leave - enter) / grid.voxel])
+    near, far = clip_rays(eyes, directions, shared.bounds)
+    step = np.maximum(far - near, 1e-6) / _STEPS
+    first = eyes + near[:, None] * directions
+    return in_grid, np.column_stack([first, directions * step[:, None], (enter - near) / step, (leave - near) / step])
+
+
 def measure_agreement(cameras: Sequence[Camera], masks: Masks, hull: Hull, shared: SharedVolume) -> Agreement:
     """Follow a sample of each silhouette's rays into the hull that was carved from them."""
-    views, grid, table, directory = len(cameras), hull.grid, lens_table(cameras), hull.directory
+    views, table, directory = len(cameras), lens_table(cameras), hull.directory
     outcomes, blame = np.zeros((views, 5), np.int64), np.zeros((views, 2, views), np.int64)
+    each = max(_FEWEST_RAYS, _RAYS // views)
+    directions = [_sample_directions(camera, masks.words(view), each) for view, camera in enumerate(cameras)]
+    counts = [len(rays) for rays in directions]
+    eyes = np.repeat([camera.centre for camera in cameras], counts, axis=0)
+    courses = _courses(eyes, np.vstack(directions), hull.grid, shared)
+    in_grid, in_shared = (np.split(rays, np.cumsum(counts[:-1])) for rays in courses)
 
     def judge(view: int) -> None:
-        pixels = pick_pixels(masks.words(view), max(32, _RAYS // views))
-        # In this order, any first few rays are spread over the whole silhouette.
-        pixels = pixels[np.argsort(np.arange(len(pixels)) * _PLASTIC % 1)]
-        eye, directions = cameras[view].centre, cameras[view].rays(pixels)
-        enter, leave = clip_rays(eye, directions, grid.bounds)
-        starts = (eye + enter[:, None] * directions - grid.lower) / grid.voxel
-        in_grid = np.column_stack([starts, directions, (leave - enter) / grid.voxel])
-        near, far = clip_rays(eye, directions, shared.bounds)
-        step = np.maximum(far - near, 1e-6) / _STEPS
-        steps = [
-            eye + near[:, None] * directions,
-            directions * step[:, None],
-            (enter - near) / step,
-            (leave - near) / step,
-        ]
-        work = np.empty((3, max(_STEPS, views)), np.int32)
-        rays = in_grid, np.column_stack(steps)
+        rays, work = (in_grid[view], in_shared[view]), np.empty((3, max(_STEPS, views)), np.int32)
         _judge(table, masks, directory, hull.rows, *rays, shared.quorum, work, outcomes[view], blame[view])
 
     parallel_map(judge, range(views))

@@ -81,7 +81,7 @@ def _search(
             if view == own or not seen:
                 continue
             seeing += 1
-            if pixel_at(masks.bits, masks.layout[view, 0], masks.layout[view, 1], u, v):
+            if pixel_at(masks, view, u, v):
                 continue
             if not any_near(masks, view, lens, u, v, bound + 4):
                 clear = 4.0
@@ -143,7 +143,7 @@ def gap_and_slope(
 ) -> tuple[float, float, float, float]:
     """Pixels from a point's image to the silhouette, and how fast that grows as the point moves along x, y and z."""
     u, v, _, seen = project(lens, x, y, z)
-    if not seen or pixel_at(masks.bits, masks.layout[view, 0], masks.layout[view, 1], u, v):
+    if not seen or pixel_at(masks, view, u, v):
         return 0.0, 0.0, 0.0, 0.0
     gap, column, row = _nearest_plant(masks, view, u, v, REACH + 1)
     # Close to a staircase of pixels, the way out is better told by the plant around the nearest one.
