@@ -1,4 +1,4 @@
-"""The rig file: one TOML file that describes a rig. docs/rigs.md lists every key."""
+"""The rig file: one TOML file that describes a rig. The commented files in data/ explain the keys."""
 
 from collections import Counter
 from ipaddress import IPv4Address

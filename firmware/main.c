@@ -1,4 +1,4 @@
-/* The phytoscan rig controller: commands, light, camera trigger and the watch on the host. See docs/firmware.md. */
+/* The phytoscan rig controller: commands, light, camera trigger and the watch on the host. See README.md. */
 #include <avr/interrupt.h>
 #include <avr/sleep.h>
 #include <stdio.h>

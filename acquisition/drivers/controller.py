@@ -1,4 +1,4 @@
-"""The host's side of the firmware's line protocol, which docs/firmware.md defines."""
+"""The host's side of the firmware's line protocol, which firmware/README.md defines."""
 
 import binascii
 import threading

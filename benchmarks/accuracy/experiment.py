@@ -1,4 +1,4 @@
-"""The figures of docs/experiments.md: `python -m benchmarks.accuracy.experiment [true|turned|bare]...`.
+"""Growth in docs/accuracy.md: `python -m benchmarks.accuracy.experiment [true|turned|bare]...`.
 
 Each takes the 227 real clouds through `run`: with their true blades, with those and a random turn, or as bare points.
 """

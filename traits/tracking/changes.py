@@ -8,7 +8,7 @@ import numpy as np
 from phytoscan.traits.tracking.sketch import Sketch
 
 # The cost of each kind of change, for one unit of `surprise`. The weights were chosen so that true matches beat their
-# rivals on every second real series of tomato, sorghum and maize; docs/experiments.md scores the others apart.
+# rivals on every second real series of tomato, sorghum and maize; docs/accuracy.md scores the others apart.
 WEIGHTS = {
     "base_moved": 0.2,
     "centre_moved": 0.25,
