@@ -14,7 +14,7 @@ from phytoscan.simulation.plants.cultivars import Form, draw_form
 from phytoscan.simulation.plants.curves import arc_lengths, leave_stalk
 from phytoscan.simulation.plants.leaves import Grower, Organ
 from phytoscan.simulation.plants.pots import Pot, Stick
-from phytoscan.simulation.plants.shoot import GOLDEN_ANGLE
+from phytoscan.simulation.plants.shoot import spiral
 from phytoscan.simulation.plants.truth import TrueLeaf, shoot_traits
 
 HEIGHTS = (20.0, 1000.0)
@@ -89,8 +89,7 @@ def _lay_out_leaves(rng: np.random.Generator, form: Form, height: float) -> _Lay
         age, [0, 0.15, 0.35, 0.7, 1], [0.4, 0.9, 1.25, 0.95, rng.uniform(0.35, 0.8)]
     ) * rng.lognormal(0, 0.22, count)
     heights = hypocotyl + np.cumsum(internodes) / internodes.sum() * (shoot - np.clip(0.025 * height, 1, 14))
-    turns = rng.choice([-1, 1]) * rng.normal(GOLDEN_ANGLE, form.scatter, count)
-    bearing = rng.uniform(0, 2 * np.pi) + np.radians(np.cumsum(turns))
+    bearing = spiral(rng, count, form.scatter)
     longest = form.leaf_size * np.interp(shoot, [2, 15, 70, 250, 450, 700], [14, 45, 115, 240, 320, 365])
     youngest = rng.uniform(0.2, 0.45)
     length = longest * np.interp(age, [0, 0.2, 0.45, 0.8, 1], [youngest, 0.68, 0.95, 1.03, rng.uniform(0.75, 1)])
@@ -102,6 +101,7 @@ def _lay_out_leaves(rng: np.random.Generator, form: Form, height: float) -> _Lay
         return _Layout(heights, bearing, length, age, pairs, 0)
     across = bearing[0] + np.pi / 2 + np.array([0, np.pi]) + rng.normal(0, 0.15, 2)
     size = np.interp(height, [20, 150], [28, 50]) * rng.uniform(0.75, 1.25) * rng.uniform(0.93, 1.07, 2)
+    size = np.sort(size)[::-1]  # The longer of a pair has the lower rank.
     return _Layout(
         np.r_[hypocotyl, hypocotyl, heights],
         np.r_[across, bearing],

@@ -42,9 +42,9 @@ class Course(NamedTuple):
 COURSES = {
     "plant": Course(
         plant_scan,
-        2500,
+        3000,
         {
-            "steps": 14_500,
+            "steps": 18_500,
             "repeats": 2,
             "learning_rate": 0.003,
             "clip_gradient": 5.0,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from phytoscan.app.synthetic.conventions import with_folded_leaves_whole, with_rolled_blades_as_stem
 from phytoscan.app.synthetic.hull_scans import booth_hull, ring_hull
 from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.crops import SOIL, STEMWORK, STICK
@@ -23,24 +24,24 @@ SEED_STREAM = 2**40  # Keeps these plants apart from any that `simulate` can be 
 # For each habit: its share of the scans, and the shares of those that come from the booth and from a ring of cameras.
 # The rest come from scanners. Rice panicles are there only so that their form is recognised.
 MIXTURE = {
-    "tomato seedling": (0.12, 0, 0.03),
-    "tomato": (0.10, 0.55, 0.1),
-    "maize": (0.19, 0.015, 0.12),
-    "sorghum": (0.13, 0.01, 0.04),
-    "tillering cereal": (0.015, 0.02, 0.1),
-    "soybean": (0.17, 0.015, 0.03),
-    "tobacco": (0.06, 0.03, 0.06),
-    "simple leaves": (0.04, 0.03, 0.08),
-    "opposite leaves": (0.015, 0.03, 0.08),
-    "lobed leaves": (0.02, 0.03, 0.08),
-    "pinnate leaves": (0.025, 0.04, 0.1),
-    "rosette": (0.02, 0.03, 0.08),
-    "arabidopsis": (0.055, 0.04, 0.55),
+    "tomato seedling": (0.12, 0.04, 0.03),
+    "tomato": (0.10, 0.55, 0.08),
+    "maize": (0.19, 0.06, 0.13),
+    "sorghum": (0.12, 0.08, 0.04),
+    "tillering cereal": (0.015, 0.1, 0.1),
+    "soybean": (0.15, 0.07, 0.03),
+    "tobacco": (0.07, 0.14, 0.06),
+    "simple leaves": (0.04, 0.12, 0.08),
+    "opposite leaves": (0.015, 0.12, 0.08),
+    "lobed leaves": (0.02, 0.12, 0.08),
+    "pinnate leaves": (0.025, 0.12, 0.1),
+    "rosette": (0.02, 0.12, 0.08),
+    "arabidopsis": (0.075, 0.15, 0.55),
     "rice": (0.04, 0, 0),
 }
 PHONE_SHARE = 0.17  # Of the scanners' clouds.
 COLOURED_SHARE = 0.35  # Of the clouds that do not come from the booth, which always gives colour.
-EMPTY_SHARE = 0.025  # Of the pots.
+EMPTY_SHARE = 0.03  # Of the pots.
 FALLEN_SHARE = {"grass": 0.3, "broadleaf": 0.03}  # Of bare plants. A cut shoot is scanned as it happens to lie.
 SMALLEST_BLADE = 0.0008  # Of a scan's points. People who label scans leave a smaller scrap with the stem.
 
@@ -57,6 +58,7 @@ def plant_scan(seed: int, habit: str | None = None) -> Cloud:
     form = HABITS[habit].form if habit in HABITS else "broadleaf"
     pot = rng.random() < {"booth": 0.93, "ring": 0.45, "scanner": 0.1}[rig]
     mesh, stem = _grow(rng, habit, rig == "booth", pot)
+    mesh = with_rolled_blades_as_stem(mesh, stem, rng) if form == "grass" else with_folded_leaves_whole(mesh, stem)
     if empty := pot and rng.random() < EMPTY_SHARE:
         mesh = mesh.select(mesh.label <= STICK)
     if not pot and rig != "booth" and rng.random() < FALLEN_SHARE.get(form, 0):

@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phytoscan.core.crops import FOLIAGE, STEMWORK
-from phytoscan.simulation.mesh import Mesh, ellipsoid, merge, tube
+from phytoscan.core.crops import STEMWORK
+from phytoscan.simulation.mesh import Mesh, merge, tube
 from phytoscan.simulation.plant import Axis
-from phytoscan.simulation.plants.curves import Curve, arch, branch_off, leave_stalk
+from phytoscan.simulation.plants.curves import Curve, arch, leave_stalk
 from phytoscan.simulation.plants.foliage import Buds, Foliage, LeafShape, grow_leaves
-from phytoscan.simulation.plants.shoot import STEM_STEPS, Shoot, draw_greens, grow_stem, node_indices
+from phytoscan.simulation.plants.shoot import STEM_STEPS, Shoot, draw_greens, grow_stem, node_indices, spiral
+from phytoscan.simulation.plants.trusses import grow_truss
 
 BRANCH_STEPS = 30
-SMALLEST_LEAF = 3.0  # Stem radii. People who label scans take a leaf shorter than this for the stem's tip.
+SMALLEST_BUD = 2.0  # Stem radii. A shorter leaf is hidden in the stem's tip.
+SMALLEST_LEAF = 7.0  # Stem radii. People who label scans take a shorter leaf for part of that tip.
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,16 @@ def grow_broadleaf(rng: np.random.Generator, habit: BroadleafHabit, shape: LeafS
 
     ranked: list[tuple[np.ndarray, Foliage]] = []
     kept = (number >= int(habit.shed * habit.leaves)) & ((number >= 3) | (habit.leaves < 7) | (rng.random() < 0.7))
+    in_bud = length < SMALLEST_LEAF * min(girth, 2 * habit.girth)
+    buds = _buds(rng, habit, shape, stem.pick(nodes), radius[nodes], bearing, length, age, number)
+    if in_bud.any():
+        tip = grow_leaves(rng, shape, Buds(*(array[in_bud] for array in buds)), colours).mesh
+        parts.append(replace(tip, label=np.array(STEMWORK), blade=np.array(0)))
+    kept &= ~in_bud
     if not kept.any() or rng.random() < np.interp(habit.leaves, [3, 9], [1, 0.1]):
         across = np.r_[bearing, rng.uniform(0, 7)][0] + np.pi / 2 + np.array([0, np.pi]) + rng.normal(0, 0.15, 2)
         ranked.append((seed_node, _seed_leaves(rng, habit, shape, stem.pick(seed_node), across, girth, colours)))
     if kept.any():
-        buds = _buds(rng, habit, shape, stem.pick(nodes), radius[nodes], bearing, length, age, number)
         buds = Buds(*(array[kept] for array in buds))._replace(rank=np.arange(kept.sum()) + 1 + 2 * len(ranked))
         ranked.append((nodes[kept], grow_leaves(rng, shape, buds, colours)))
     parts += [foliage.mesh for _, foliage in ranked]
@@ -74,7 +81,9 @@ def grow_broadleaf(rng: np.random.Generator, habit: BroadleafHabit, shape: LeafS
             leaves = rng.uniform(0.25, 0.8) * leaf_age * habit.unfolding
             parts.append(_branch(rng, habit, shape, at, towards, 0.65 * radius[node], leaves, colours))
         if habit.leaves > 5 and 0.3 < leaf_age < 2.5 and rng.random() < habit.trusses:
-            parts.append(_truss(rng, at, towards + np.pi, size * rng.uniform(0.2, 0.6), 0.35 * radius[node], colours))
+            heading, reach = leave_stalk(at.along, towards + np.pi, rng.uniform(0.5, 1.2)), size * rng.uniform(0.2, 0.6)
+            fruit = reach * rng.uniform(0.05, 0.16) * (rng.random() < 0.5)
+            parts.append(grow_truss(rng, at.points, heading, reach, 0.35 * radius[node], fruit, colours)[0])
         if habit.leaves > 8 and leaf_age > 0.8 and rng.random() < habit.pods:
             parts.append(_pods(rng, at, habit.longest_leaf * rng.uniform(0.08, 0.2), colours[1]))
     return Shoot(
@@ -95,11 +104,11 @@ def _lay_out(rng: np.random.Generator, habit: BroadleafHabit, girth: float) -> t
     age = (habit.leaves - number + second * rng.uniform(0.6, 1)) / habit.unfolding
     grown = np.interp(number, [0, rng.uniform(2.5, 6)], [habit.first_leaf, max(habit.first_leaf, habit.longest_leaf)])
     length = grown * (1 - np.exp(-2.4 * age**1.35)) * rng.lognormal(0, 0.1, len(number))
+    length = length[np.lexsort((-length, level))]  # The longer of a pair has the lower rank.
     turns = np.where(second, 180, np.where(number <= paired, 90, habit.divergence)) if paired else habit.divergence
-    turns = rng.choice([-1, 1]) * rng.normal(turns, rng.uniform(4, 22), len(number))
-    bearing = rng.uniform(0, 2 * np.pi) + np.radians(np.cumsum(turns))
-    counted = length > SMALLEST_LEAF * min(girth, 2 * habit.girth)
-    return number[counted], level[counted], age[counted], length[counted], bearing[counted]
+    bearing = spiral(rng, len(number), rng.uniform(4, 22), turns)
+    shown = length > SMALLEST_BUD * min(girth, 2 * habit.girth)
+    return number[shown], level[shown], age[shown], length[shown], bearing[shown]
 
 
 def _buds(
@@ -138,7 +147,7 @@ def _seed_leaves(
     smooth = {"pairs": 0, "heart": 0, "lobing": 0, "ruffle": 0.03, "droop": 0.1}
     shape = replace(shape, stalk=stalk, levelling=levelling, wilt=wilt, **outline, **smooth)
     direction = leave_stalk(nodes.along, bearing, rng.uniform(0.3, 1.15) + rng.normal(0, 0.12, 2))
-    length = habit.seed_leaf * rng.lognormal(0, 0.07, 2) * np.interp(habit.leaves, [0, 2], [0.75, 1])
+    length = habit.seed_leaf * np.sort(rng.lognormal(0, 0.07, 2))[::-1] * np.interp(habit.leaves, [0, 2], [0.75, 1])
     radius = np.full(2, min(girth, 1.2 * habit.girth) * rng.uniform(0.5, 0.8))
     buds = Buds(nodes.points, direction, length, radius, np.ones(2), np.zeros(2, int), np.array([1, 2]))
     return grow_leaves(rng, shape, buds, colours)
@@ -166,32 +175,6 @@ def _branch(
     buds = _buds(rng, habit, shape, stalk.pick(at), radius[at], bearings, length, age, number + 3)
     return merge(
         [tube(stalk.points, radius, colours[1], STEMWORK, sides=8), grow_leaves(rng, shape, buds, colours).mesh]
-    )
-
-
-def _truss(
-    rng: np.random.Generator,
-    node: Curve,
-    bearing: float,
-    length: float,
-    girth: float,
-    colours: tuple[np.ndarray, np.ndarray],
-) -> Mesh:
-    """A stalk of buds or round fruit, which are no blades."""
-    count, heading = int(rng.integers(1, 9)), leave_stalk(node.along, bearing, rng.uniform(0.5, 1.2))
-    peduncle = arch(node.points, heading, length, rng.uniform(0.1, 1.3), 15, rng.normal(0, 0.4))
-    joints = peduncle.pick(np.linspace(14, 6, count).astype(int))
-    headings = branch_off(joints, (-1.0) ** np.arange(count), rng.normal(0.2, 0.4, count))
-    pedicels = arch(joints.points, headings, rng.uniform(0.15, 0.35, count) * length, 1.2, 5)
-    tips, plump = pedicels.pick(slice(None), -1), rng.uniform(0.4, 1.05)
-    size = length * rng.uniform(0.05, 0.16) * np.linspace(0.6, 1, count)[:, None, None]
-    axes = size * np.stack([plump * tips.left, plump * tips.up, tips.along], axis=1)
-    return merge(
-        [
-            tube(peduncle.points, girth, colours[1], STEMWORK, sides=6),
-            tube(pedicels.points, 0.6 * girth, colours[1], STEMWORK, sides=5),
-            ellipsoid(tips.points + 0.9 * axes[:, 2], axes, 1.3 * colours[0], FOLIAGE, sides=8),
-        ]
     )
 
 

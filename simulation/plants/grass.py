@@ -15,6 +15,7 @@ from phytoscan.simulation.plants.shoot import STEM_STEPS, Shoot, draw_greens, gr
 ROWS, COLUMNS = 56, 9
 SHARE = np.linspace(0, 1, ROWS)
 ACROSS = np.linspace(1, -1, COLUMNS)
+FIRST_HUGS, LATER_HUGS = 0.55, 0.15  # The chance that a blade runs up along the stem before it opens.
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,9 @@ def _culm(rng: np.random.Generator, habit: GrassHabit, colours: tuple[np.ndarray
         _sheaths(rng, stem, radius, bearing[0], colours[1]),
         sheets(blades, paint_blades(rng, blades.shape, colours[0]), FOLIAGE, ranks).as_blades(count),
     ]
-    if rng.random() < 0.25:  # What is left of the coleoptile, or of a dead leaf.
-        foot = stem.points[rng.integers(3, 25)] + np.r_[rng.normal(0, 0.6 * girth, 2), 0]
-        parts.append(ellipsoid(foot, np.diag(girth * rng.uniform([0.4, 0.4, 1], [0.8, 0.8, 3])), colours[1], STEMWORK))
+    if rng.random() < 0.35:  # What is left of the coleoptile, or of a dead leaf.
+        foot = stem.points[rng.integers(0, 22)] + np.r_[rng.normal(0, 0.8 * girth, 2), 0]
+        parts.append(ellipsoid(foot, np.diag(girth * rng.uniform([0.4, 0.4, 1], [1.1, 1.1, 3])), colours[1], STEMWORK))
     leaves = tuple(
         Axis(np.vstack([stem.points[node], path]), np.full(ROWS + 1, 0.2), 0, int(rank))
         for node, path, rank in zip(nodes, midribs.points, ranks, strict=True)
@@ -136,6 +137,8 @@ def _midribs(
     older = 1 + 0.5 * (number[-1] - number[:, None]) / max(number[-1], 3)
     angle = habit.leaf_angle * draw(0.55, 1.35) * older * (1 - youth) ** 1.5 + draw(0.0, 0.1)
     opening = np.where(youth > 0, draw(0.02, 0.18), draw(0.004, 0.06))
+    hugging = rng.random((count, 1)) < np.where(number[:, None] == 0, FIRST_HUGS, LATER_HUGS)
+    opening = np.where(hugging, opening + draw(0.05, 0.6) / (1 + number[:, None]) ** 0.7, opening)
     tilt = 0.01 + angle * (1 - np.exp(-SHARE / opening))
     weight = np.interp(length / length.max(), [0.15, 0.8], [0.35, 1])[:, None] * (1 - youth) ** 1.3
     weight *= np.where(number[:, None] == 0, draw(0, 1.3), 1)

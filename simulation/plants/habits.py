@@ -18,14 +18,14 @@ class Habit(NamedTuple):
 
 _GRASS = {
     "leaves": (1.9, 17), "first_blade": (30, 65), "growth": (1.2, 1.6), "longest_blade": (550, 1100),
-    "blade_width": (0.065, 0.14), "first_sheath": (15, 60), "collar_gap": (0.12, 0.35), "girth": (0.1, 0.22),
-    "whorl": (1.2, 3.2), "leaf_angle": (0.25, 0.85), "droop": (0.7, 3.2), "twist": (0.15, 0.9),
+    "blade_width": (0.065, 0.14), "first_sheath": (15, 60), "collar_gap": (0.08, 0.35), "girth": (0.1, 0.22),
+    "whorl": (1.2, 3.8), "leaf_angle": (0.25, 0.85), "droop": (0.7, 3.2), "twist": (0.15, 0.9),
     "ruffle": (0.05, 0.45), "scatter": (0.08, 0.55), "lean": (0.02, 0.3), "tillers": (0, 0), "shed": (-0.2, 0.4),
     "withered": (0, 0.45),
 }  # fmt: skip
 _SORGHUM = _GRASS | {
     "leaves": (1.7, 8), "first_blade": (16, 50), "growth": (1.15, 1.7), "longest_blade": (120, 800),
-    "blade_width": (0.035, 0.11), "first_sheath": (10, 60), "collar_gap": (0.06, 0.35), "girth": (0.11, 0.28),
+    "blade_width": (0.035, 0.11), "first_sheath": (10, 60), "collar_gap": (0.08, 0.42), "girth": (0.11, 0.28),
     "whorl": (1.0, 2.6), "leaf_angle": (0.12, 0.75), "lean": (0.06, 0.6), "ruffle": (0.03, 0.3), "tillers": (0, 1.2),
 }  # fmt: skip
 _CEREAL = _SORGHUM | {
@@ -131,9 +131,10 @@ HABITS = {
         "inflorescence",
         {
             "siliques": (6, 45), "internode": (4, 12), "pedicel": (5, 15), "silique": (10, 22),
-            "silique_girth": (0.35, 0.7), "silique_angle": (0.7, 1.55), "girth": (0.55, 1.2), "stem_leaves": (0, 5),
+            "silique_girth": (0.27, 0.7), "silique_angle": (0.7, 1.55), "girth": (0.55, 1.2), "stem_leaves": (0, 5),
             "leaf_internode": (12, 40), "branching": (-0.3, 1.2), "rosette_leaves": (0, 18), "longest_leaf": (20, 55),
-            "lean": (0.02, 0.2),
+            "lean": (0.02, 0.2), "scatter": (8, 35), "pedicel_girth": (0.4, 0.9), "silique_curve": (0, 0.3),
+            "pruning": (-0.8, 1.2),
         },
         _ROSETTE_LEAF,
     ),

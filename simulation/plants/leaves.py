@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phytoscan.core.crops import FOLIAGE, STEMWORK
-from phytoscan.simulation.mesh import Mesh, ellipsoid, merge, sheets, tube
+from phytoscan.simulation.mesh import Mesh, merge, sheets, tube
 from phytoscan.simulation.plant import Axis
 from phytoscan.simulation.plants.blades import blade_widths, paint_blades, shape_blades
 from phytoscan.simulation.plants.cultivars import Form
 from phytoscan.simulation.plants.curves import Curve, arc_lengths, arch, branch_off
+from phytoscan.simulation.plants.trusses import grow_truss
 
 RACHIS_STEPS, STALK_STEPS = 41, 7
 
@@ -102,26 +103,9 @@ class Grower:
 
     def truss(self, node: np.ndarray, direction: np.ndarray, length: float, fruit: float = 0.0) -> Organ:
         """A stalk of buds, some of them in flower, or of fruit whose largest has a radius of `fruit` mm."""
-        rng, form = self.rng, self.form
-        peduncle = arch(node, direction, length, rng.uniform(0.4, 1.4), 15, rng.normal(0, 0.4))
-        count = int(rng.integers(4, 9))
-        hosts = peduncle.pick(np.linspace(6, 14, count).astype(int))
-        heading = branch_off(hosts, (-1.0) ** np.arange(count), rng.normal(0.2, 0.4, count))
-        pedicels = arch(hosts.points, heading, rng.uniform(0.2, 0.4, count) * length, 1.5, 5)
-        tips = pedicels.pick(slice(None), -1)
-        size = length / 10 * np.linspace(1.1, 0.5, count)[:, None, None]
-        axes = size * np.stack([0.45 * tips.left, 0.45 * tips.up, tips.along], axis=1)
-        colours = np.where((size[:, 0] > 4.5) & (rng.random() < 0.5), [0.8, 0.7, 0.15], form.leaf_colour * 1.15)
-        if fruit:
-            axes = size / size.max() * fruit * np.stack([tips.left, tips.up, tips.along], axis=1)
-            colours = np.where(rng.random((count, 1)) < 0.2, [0.6, 0.15, 0.08], form.leaf_colour * 1.4)
-        radius = np.linspace(1.3, 0.7, 15) * form.stalk_girth
-        parts = [
-            tube(peduncle.points, radius, form.stem_colour, STEMWORK, sides=6),
-            tube(pedicels.points, 0.55, form.stem_colour, STEMWORK, sides=5),
-            ellipsoid(tips.points + 0.8 * axes[:, 2], axes, colours, FOLIAGE, sides=6),
-        ]
-        return Organ(merge(parts), Axis(peduncle.points, radius), (), length)
+        colours = self.form.leaf_colour, self.form.stem_colour
+        mesh, peduncle = grow_truss(self.rng, node, direction, length, self.form.stalk_girth, fruit, colours)
+        return Organ(mesh, peduncle, (), length)
 
     def shoot(self, node: np.ndarray, direction: np.ndarray, length: float) -> Organ:
         """A side shoot or the growing tip: a short stalk and a tuft of leaves too small to count."""

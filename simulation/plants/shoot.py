@@ -21,7 +21,8 @@ class Shoot:
     """A plant with no pot, whose `stem` leaves the soil at the origin. Lengths are mm.
 
     For each of the k ranked leaves, from the lowest: `nodes` (k,) is the index of its node on the stem, `leaves` has
-    its centre line from that node to its tip, and `blades` (k, 2) the length and width of its largest blade.
+    its centre line from that node to its tip, and `blades` (k, 2) the length and width of its terminal blade. Of two
+    broad leaves at one node, the longer comes first.
     """
 
     body: Mesh
@@ -47,14 +48,22 @@ def draw_greens(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     return np.array(colorsys.hsv_to_rgb(hue, saturation, value)), stem
 
 
-def grow_stem(rng: np.random.Generator, length: float, lean: float, wobble: float) -> Curve:
+def grow_stem(rng: np.random.Generator, length: float, lean: float, wobble: float, steps: int = STEM_STEPS) -> Curve:
     """A stem from the origin that leans by about `lean` radians and wanders by `wobble`."""
-    share, bearing = np.linspace(0, 1, STEM_STEPS), rng.uniform(0, 2 * np.pi)
+    share, bearing = np.linspace(0, 1, steps), rng.uniform(0, 2 * np.pi)
     at_base, at_tip = lean * rng.uniform([0.2, -0.3], [1.1, 1.6])
     slope = np.outer(at_base + (at_tip - at_base) * share, [np.cos(bearing), np.sin(bearing)])
-    slope += wobble * meander(rng, 2, STEM_STEPS, 2.0).T
+    slope += wobble * meander(rng, 2, steps, 2.0).T
     tilt = np.minimum(np.linalg.norm(slope, axis=1), 1.3)
     return trace(np.zeros(3), np.pi - tilt, np.arctan2(slope[:, 1], slope[:, 0]), 0 * share, length)
+
+
+def spiral(
+    rng: np.random.Generator, count: int, scatter: float, divergence: np.ndarray | float = GOLDEN_ANGLE
+) -> np.ndarray:
+    """(count,) bearings in radians, which wind either way by `divergence` degrees each, give or take `scatter`."""
+    turns = rng.choice([-1, 1]) * rng.normal(divergence, scatter, count)
+    return rng.uniform(0, 2 * np.pi) + np.radians(np.cumsum(turns))
 
 
 def node_indices(distances: np.ndarray, length: float, steps: int = STEM_STEPS) -> np.ndarray:

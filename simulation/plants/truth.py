@@ -75,11 +75,19 @@ def label_hull(cloud: Cloud, mesh: Mesh, spacing: float = 0.7) -> Cloud:
     ):
         points = np.flatnonzero((distance > adrift * spacing) & np.isin(mesh.label[faces], takes_from))
         surface = np.flatnonzero(mesh.label == filler)
+        if filler == SOIL and len(surface):
+            points = points[_over(mesh.vertices[mesh.faces[surface, 0], :2], cloud.xyz[points, :2])]
         if len(points) and len(surface):
             nearest, gap = nearest_faces(mesh.select(surface), cloud.xyz[points], 3 * spacing)
             taken = gap < np.minimum(HIGHEST_MOUND, reach * distance[points])
             faces[points[taken]] = surface[nearest[taken]]
     return replace(cloud, label=mesh.label[faces], instance=mesh.instance[faces], blade=mesh.blade[faces])
+
+
+def _over(outline: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """(N,) bool: which of `places` (N, 2) lie within the convex hull of `outline` (M, 2)."""
+    edges = ConvexHull(outline).equations
+    return (places @ edges[:, :2].T + edges[:, 2] <= 0).all(axis=1)
 
 
 def _leaf_traits(stem: Axis, nodes: np.ndarray, leaves: Sequence[TrueLeaf], areas: np.ndarray) -> Iterator[TrueTrait]:

@@ -28,11 +28,15 @@ from phytoscan.segmentation.networks.unet.organs import (
     teachable,
 )
 from phytoscan.segmentation.networks.unet.resolution import Resolution, choose_resolution, fixed_voxel
-from phytoscan.segmentation.networks.unet.samples import crop, degrade
+from phytoscan.segmentation.networks.unet.samples import crop, degrade, thin
 from phytoscan.segmentation.networks.unet.voxels import POINT_FEATURES, Voxels, join, seen_colours
 
 MOST_ASKED = 12_000  # Points of one sample in the loss, so that a large plant does not drown the small ones beside it.
 CELL_JITTER = 0.12  # The spread of a voxel's logarithm in training, when the voxel follows the cloud.
+# A large cloud's organs are found on a coarser grid, so some samples show it on that grid.
+FROM_AFAR_SHARE = 0.45
+FROM_AFAR_POINTS = 7  # In each coarse voxel. More would only cost time.
+FROM_AFAR_CROP = 3  # Times `crop_points`, which then holds most plants whole.
 
 
 class UNetOptions(Settings):
@@ -87,6 +91,10 @@ class UNet(Architecture):
         return {name: value for name, value in options.items() if name not in ("organs", "blade_classes")}
 
     def prepare(self, cloud: Cloud) -> Cloud:
+        fine = choose_resolution(cloud.xyz, self.options.voxel)
+        grids: dict[str, Any] = {"resolution": fine}
+        if self.options.organs and (coarse := fine.for_organs(fine.filled(cloud.xyz))) is not fine:
+            grids["from_afar"] = coarse, FROM_AFAR_POINTS * coarse.filled(cloud.xyz) / len(cloud)
         return Cloud(
             cloud.xyz,
             colour=seen_colours(cloud),
@@ -94,7 +102,7 @@ class UNet(Architecture):
             instance=renumbered(cloud.instance),
             blade=renumbered(cloud.blade),
             scalars={name: values for name, values in cloud.scalars.items() if name == "main_stem"},
-            meta=cloud.meta | {"resolution": choose_resolution(cloud.xyz, self.options.voxel)},
+            meta=cloud.meta | grids,
         )
 
     def make_batch(self, clouds: Sequence[Cloud], rng: np.random.Generator, training: bool) -> Batch:
@@ -118,7 +126,11 @@ class UNet(Architecture):
 
     def _sample(self, cloud: Cloud, rng: np.random.Generator) -> tuple[Cloud, Resolution, np.ndarray]:
         """A degraded piece of the cloud, its voxel, and factors (3,) on its axes that mirror it half of the time."""
-        piece, resolution = crop(cloud, self.options.crop_points, rng), cloud.meta["resolution"]
+        resolution, points = cloud.meta["resolution"], self.options.crop_points
+        if "from_afar" in cloud.meta and rng.random() < FROM_AFAR_SHARE:
+            resolution, kept = cloud.meta["from_afar"]
+            cloud, points = thin(cloud, kept, rng), FROM_AFAR_CROP * points
+        piece = crop(cloud, points, rng)
         sample = degrade(piece, resolution.cell, self.options.degrade, rng)
         zoom = rng.lognormal(0, CELL_JITTER) if self.options.voxel == "auto" else 1
         return sample, resolution.thinned(len(sample) / len(piece)), zoom * np.array([rng.choice([-1, 1]), 1, 1])

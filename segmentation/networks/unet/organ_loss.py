@@ -6,7 +6,7 @@ from torch.nn import functional
 from phytoscan.segmentation.networks.unet.organs import COLUMNS, Lesson, Organ, Targets, Votes
 
 # Beside a weight of one for the classes. Blades matter most.
-WEIGHTS: dict[Organ, float] = {"blade": 1.0, "leaf": 0.3, "main_stem": 1.0, "form": 0.3}
+WEIGHTS: dict[Organ, float] = {"blade": 1.0, "leaf": 0.6, "main_stem": 1.0, "form": 0.3}
 PAIR_WEIGHT, CENTRE_WEIGHT, SIZE_WEIGHT = 4.0, 0.7, 0.15  # The parts of a vote, brought to about one size.
 FORM_WEIGHTS = (0.6, 1.0, 2.5, 2.5)  # In the order of `GROWTH_FORMS`. The last two are seldom shown.
 SHARPNESS = 6.0  # The logit of two equal votes belonging together. It falls to zero at a distance of one.

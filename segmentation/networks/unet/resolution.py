@@ -38,6 +38,10 @@ class Resolution(NamedTuple):
         cell = self.cell
         return voxelise(xyz, colour, turn / cell, levels, self.reference / cell, self.size and self.size / cell)
 
+    def filled(self, xyz: np.ndarray) -> int:
+        """How many voxels the points (N, 3) fill."""
+        return 1 + int(np.count_nonzero(np.diff(np.sort(locate(xyz, np.eye(3) / self.cell)[0]))))
+
     def for_organs(self, voxels: int) -> "Resolution":
         """For a cloud that fills this many `voxels`: coarser, if that is what it takes to see its organs whole."""
         if self.size is None:

@@ -27,12 +27,16 @@ def crop(cloud: Cloud, points: int, rng: np.random.Generator) -> Cloud:
     return _take(cloud, distance <= np.quantile(distance[probe], points / len(cloud)))
 
 
+def thin(cloud: Cloud, share: float, rng: np.random.Generator) -> Cloud:
+    """About this `share` of the points, drawn at random."""
+    kept = rng.random(len(cloud), np.float32) < share
+    return _take(cloud, kept) if kept.any() else cloud
+
+
 def degrade(cloud: Cloud, cell: float, chance: float, rng: np.random.Generator) -> Cloud:
     """Thin the points, roughen them, and change or drop the colours, each with this `chance`. `cell` is in mm."""
     if rng.random() < chance / 2:
-        share = max(np.exp(rng.uniform(-2.3, 0)), FEWEST_POINTS / len(cloud))
-        kept = rng.random(len(cloud), np.float32) < share
-        cloud = _take(cloud, kept) if kept.any() else cloud
+        cloud = thin(cloud, max(np.exp(rng.uniform(-2.3, 0)), FEWEST_POINTS / len(cloud)), rng)
     if rng.random() < chance:
         noise = rng.standard_normal(cloud.xyz.shape, np.float32)
         cloud = replace(cloud, xyz=cloud.xyz + noise * np.float32(cell * rng.uniform(0, 0.2)))
