@@ -26,6 +26,7 @@ from phytoscan.app.commands import (
     views,  # noqa: F401 (it adds itself to `import`)
     web,
 )
+from phytoscan.app.startup import postpone_collection
 from phytoscan.core.errors import PhytoscanError, describe
 
 app = typer.Typer(
@@ -101,6 +102,7 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         # OpenBLAS's idle workers spin, and take a core from our own threads.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        postpone_collection()
         # Collecting Numba's objects on the way out would take a tenth of a reconstruction's time.
         atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):

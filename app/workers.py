@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
+from phytoscan.app.startup import postpone_collection
 from phytoscan.core.errors import PhytoscanError, import_extra
 from phytoscan.core.threads import limit_threads, thread_count
 
@@ -38,6 +39,7 @@ def _start_local(parent: int, threads: int) -> None:
                 time.sleep(WATCH_SECONDS)
         os._exit(1)
 
+    postpone_collection()
     limit_threads(threads)
     # A worker must not outlive a killed run, and write beside the next one.
     threading.Thread(target=watch, daemon=True).start()

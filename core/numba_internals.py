@@ -11,7 +11,7 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from phytoscan.core.jit import kernel
+from phytoscan.core.kernel_cache import cached_njit
 
 TESTED_RELEASES = ("0.68",)
 _IS_TESTED = ".".join(numba.__version__.split(".")[:2]) in TESTED_RELEASES and not numba.config.DISABLE_JIT
@@ -22,15 +22,18 @@ _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True} if _IS_TES
 
 
 def allocation_free(function: Callable[..., Any]) -> Any:
-    """A kernel that calls only others of its kind and `inlined` steps, and so loads quickly from the cache."""
-    compiled = kernel(function, **_OPTIONS)
+    """A kernel that makes no arrays, and calls only others of its kind and `inlined` steps."""
+    return quick_to_load(cached_njit(function, **_OPTIONS))
+
+
+def quick_to_load(compiled: Any) -> Any:
+    """The kernel, set to come from its cache without Numba's compiler, which takes longer to load than most jobs."""
     if _IS_TESTED and compiled.stats.cache_path:
         _load_without_compiler(compiled._cache)
     return compiled
 
 
 def _load_without_compiler(cache: Any) -> None:
-    """Numba would first load its whole compiler and SciPy, which takes longer than a reconstruction."""
     from numba.core.runtime import rtsys
 
     def load_overload(signature: Any, context: Any) -> Any:
@@ -43,7 +46,7 @@ def _load_without_compiler(cache: Any) -> None:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A step of an `allocation_free` kernel. Do not call it from Python."""
-    return kernel(function, cache=False, forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
+    return cached_njit(function, cache=False, forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
 
 
 @intrinsic

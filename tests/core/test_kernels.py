@@ -48,6 +48,14 @@ def test_a_kernel_is_compiled_again_only_when_something_in_it_changes(tmp_path, 
     assert run() == (60_326, 0)
 
 
+def test_a_kernel_that_allocates_runs_from_its_cache_without_the_compiler(tmp_path, run):
+    (tmp_path / "outer.py").write_text(
+        "import numpy as np\nfrom phytoscan.core.jit import kernel\n@kernel\ndef total(x):\n"
+        "    seen = {x, 2 * x}\n    return int(np.dot(np.ones(x), np.full(x, 2.0))) + len(seen)"
+    )
+    assert [run(), run()] == [(18, 0), (18, 1)]
+
+
 def test_an_untested_numba_gives_the_same_result(run):
     assert run("0.999.0") == (60_317, 0)
 
