@@ -83,13 +83,13 @@ def pack_labels(cloud: Cloud, kind: str | None = None) -> list[dict[str, Any]]:
     for title, values in (("class", cloud.label), ("leaf", cloud.instance), ("blade", cloud.blade)):
         if values is None or (title != "class" and not (values > 0).any()):
             continue
-        ids, index = np.unique(values, return_inverse=True)
+        ids = np.unique(values)
         if title == "class":
             palette, names = class_colours(ids, class_names(cloud, kind)), plain_class_names(cloud, kind)
             legend = [(names.get(i, f"class {i}"), rgb) for i, rgb in zip(ids, palette.tolist(), strict=True)]
         else:
             palette, legend = number_colours(ids), [(f"no {title}", number_colours(0).tolist())]
-        index = index.astype("u1" if len(ids) <= 256 else "<u4")
+        index = np.searchsorted(ids, values).astype("u1" if len(ids) <= 256 else "<u4")
         layer = {"name": title, "ids": ids.tolist(), "palette": palette.tolist(), "legend": legend[:MAX_LEGEND]}
         layers.append(layer | {"index": _packed(index), "wide": index.itemsize > 1})
     return layers

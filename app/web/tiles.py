@@ -45,10 +45,10 @@ class Tiles:
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.pictures: dict[str, str] = {}
+        self.views: dict[str, tuple[np.ndarray | None, np.ndarray]] = {}
 
     def add(self, camera: str, image: np.ndarray | None, mask: np.ndarray) -> None:
-        self.pictures[camera] = image_uri(outlined(image, mask))
+        self.views[camera] = image, mask
 
     def finish(self, summary: dict[str, Any]) -> list[dict[str, str]]:
         """A `picture`, a `caption` and the name of its `camera` in the summary, for each view."""
@@ -56,10 +56,11 @@ class Tiles:
         if self.capture.rig_kind.method == "structured_light":
             frames = [frame for frame in self.capture.select("colour") if frame.stop < len(names)]
             return parallel_map(lambda frame: self._stop_tile(frame, names[frame.stop]), frames)
-        return [
-            {"picture": self.pictures[name], "caption": _caption(name, summary), "camera": name}
-            for name in sorted(self.pictures, key=natural_key)
-        ]
+        return parallel_map(lambda name: self._view_tile(name, summary), sorted(self.views, key=natural_key))
+
+    def _view_tile(self, camera: str, summary: dict[str, Any]) -> dict[str, str]:
+        picture = image_uri(outlined(*self.views[camera]))
+        return {"picture": picture, "caption": _caption(camera, summary), "camera": camera}
 
     def _stop_tile(self, frame: Frame, camera: str) -> dict[str, str]:
         angle = f", {self.capture.angles[frame.stop]:g}°" if frame.stop < len(self.capture.angles) else ""
