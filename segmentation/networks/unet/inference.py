@@ -24,6 +24,7 @@ from phytoscan.segmentation.networks.unet.voxels import (
     VOXEL_FEATURES,
     Level,
     Voxels,
+    delegates,
     seen_colours,
 )
 from phytoscan.segmentation.prediction import Prediction
@@ -133,13 +134,18 @@ class UNetPredictor:
             raise InputError(f"the cloud fills over {MAX_VOXELS:,} voxels of {fine.cell:g} mm. Check its units")
         coarse = fine.for_organs(len(first.features)) if self._organs else fine
         probabilities, looks = self._looks(xyz, colour, fine, first, bool(self._organs) and coarse is fine)
-        if coarse is not fine:
-            first = coarse.voxelise(xyz, colour, _look(0), self._levels)
-            from_afar, looks = self._looks(xyz, colour, coarse, first, True)
-            probabilities += _COARSE_SHARE * (from_afar - probabilities)
-        if not looks:
+        if not self._organs:
             return Prediction(probabilities)
-        return tally(xyz, probabilities, first, looks, self._organs, self._blade_classes)
+        if coarse is fine:
+            return tally(probabilities, first.voxel, first, looks, self._organs, self._blade_classes)
+        # One point of each fine voxel is enough to fill the coarse ones.
+        chosen, voxel = delegates(xyz, first), first.voxel
+        xyz, colour = xyz.take(chosen, axis=0), None if colour is None else colour.take(chosen, axis=0)
+        first = coarse.voxelise(xyz, colour, _look(0), self._levels)
+        from_afar, looks = self._looks(xyz, colour, coarse, first, True)
+        probabilities *= 1 - _COARSE_SHARE
+        probabilities += (_COARSE_SHARE * from_afar).take(voxel, axis=0)
+        return tally(probabilities, first.voxel[voxel], first, looks, self._organs, self._blade_classes)
 
     def _looks(
         self, xyz: np.ndarray, colour: np.ndarray | None, resolution: Resolution, first: Voxels, organs: bool
@@ -147,6 +153,7 @@ class UNetPredictor:
         """The mean class probabilities (N, C) on one grid and, if asked, what each look says of the organs."""
         count = int(np.clip(_VOXELS_FOR_LOOKS // len(first.features), 1, _LOOKS))
         total, looks = np.zeros((len(xyz), len(self._head[2])), np.float32), []
+        chosen = delegates(xyz, first) if organs else None
         for look in range(count):
             voxels = resolution.voxelise(xyz, colour, _look(look), self._levels) if look else first
             features, for_organs = run_unet(voxels, self._layer, organs)
@@ -154,7 +161,7 @@ class UNetPredictor:
             parallel_ranges(_add_probabilities, len(xyz), *arguments, grain=4096)
             if organs:
                 outputs = convolve(for_organs, own_column(voxels.levels[0]), *self._votes)
-                looks.append(Look(outputs, voxels.voxel, _look(look)))
+                looks.append(Look(outputs.take(voxels.voxel[chosen], axis=0), _look(look)))
         return np.divide(total, count, out=total), looks
 
     def _layer(self, name: str, x: np.ndarray, table: np.ndarray, _: object, add: np.ndarray | None) -> np.ndarray:

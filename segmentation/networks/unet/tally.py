@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from phytoscan.core.crops import GROWTH_FORMS
-from phytoscan.core.jit import kernel
 from phytoscan.segmentation.networks.unet.grouping import group_votes
 from phytoscan.segmentation.networks.unet.organs import COLUMNS, Organ, Votes
 from phytoscan.segmentation.networks.unet.voxels import Voxels
@@ -16,26 +15,22 @@ from phytoscan.segmentation.prediction import Prediction
 
 @dataclass(frozen=True, eq=False)
 class Look:
-    """`outputs` (V, 32) for the voxels into which the (3, 3) `matrix` put the points, each in its `voxel` (N,)."""
+    """`outputs` (V, 32) for the first look's voxels, from a look at the cloud turned by the (3, 3) `matrix`."""
 
     outputs: np.ndarray
-    voxel: np.ndarray
     matrix: np.ndarray
 
 
 def tally(
-    xyz: np.ndarray,
     probabilities: np.ndarray,
+    voxel: np.ndarray,
     first: Voxels,
     looks: list[Look],
     organs: Collection[Organ],
     blade_classes: Collection[int],
 ) -> Prediction:
-    """The organs of points (N, 3) whose classes have these `probabilities` (N, C)."""
-    outputs = [looks[0].outputs]
-    if len(looks) > 1:
-        delegates = _delegates(np.require(xyz, requirements=["C", "W"]), first.voxel, len(first.places))
-        outputs += [look.outputs[look.voxel[delegates]] for look in looks[1:]]
+    """The organs of N points with class `probabilities` (N, C), each in its `voxel` (N,) of the `first` look."""
+    outputs = [look.outputs for look in looks]
     mean = np.mean(outputs, axis=0) if len(outputs) > 1 else outputs[0]
     turns = [(looks[0].matrix @ np.linalg.inv(look.matrix)).astype(np.float32) for look in looks]
 
@@ -46,16 +41,16 @@ def tally(
     def numbers(organ: Organ, candidates: np.ndarray | bool) -> np.ndarray:
         members = (Votes.read(mean, organ).member > 0) & candidates
         votes = _pooled([Votes.read(one, organ) for one in outputs], turns, first.places)
-        return group_votes(votes, members, first.places, first.levels[0].around)[first.voxel]
+        return group_votes(votes, members, first.places, first.levels[0].around)[voxel]
 
     blade = leaf = main_stem = None
     if "blade" in organs:
         foliage = np.isin(probabilities.argmax(axis=1), list(blade_classes))
-        blade = numbers("blade", np.bincount(first.voxel[foliage], minlength=len(mean)) > 0) * foliage
+        blade = numbers("blade", np.bincount(voxel[foliage], minlength=len(mean)) > 0) * foliage
     if "leaf" in organs:
         leaf = numbers("leaf", True)
     if "main_stem" in organs:
-        main_stem = expit(mean[:, COLUMNS["main_stem"].start])[first.voxel]
+        main_stem = expit(mean[:, COLUMNS["main_stem"].start])[voxel]
     return Prediction(probabilities, blade, leaf, main_stem, form)
 
 
@@ -69,14 +64,3 @@ def _pooled(votes: list[Votes], turns: list[np.ndarray], places: np.ndarray) -> 
         *(one.code / len(votes) ** 0.5 for one in votes),
     ]
     return np.column_stack(columns)
-
-
-@kernel
-def _delegates(xyz: np.ndarray, voxel: np.ndarray, count: int) -> np.ndarray:
-    """(count,) one point of each voxel, chosen by its place so that the order of the points does not matter."""
-    chosen = np.full(count, -1)
-    for point in range(len(xyz)):
-        other = chosen[voxel[point]]
-        if other < 0 or (xyz[point, 2], xyz[point, 0], xyz[point, 1]) < (xyz[other, 2], xyz[other, 0], xyz[other, 1]):
-            chosen[voxel[point]] = point
-    return chosen

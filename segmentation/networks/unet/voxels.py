@@ -65,13 +65,28 @@ def voxelise(
     For a plant that stands on the origin and is `across` voxels in size, eight more features say where each voxel is.
     """
     keys, within, corner = locate(xyz, matrix)
-    voxel, keys = _number(keys, np.argsort(keys))
+    voxel, keys = _number(keys, _order(keys))
     colour = np.zeros((len(xyz), 3), np.uint8) if colour is None else np.ascontiguousarray(colour)
     features, points = _describe(voxel, len(keys), within, colour, float(np.log2(zoom)))
     places = _places(keys, features)
     if across is not None:
         features = _with_place(features, places, corner, across)
     return Voxels(features, _pyramid(keys, levels), voxel, points, places)
+
+
+def delegates(xyz: np.ndarray, voxels: Voxels) -> np.ndarray:
+    """(V,) one of the points (N, 3) for each voxel, chosen by its place so that their order does not matter."""
+    return _delegates(np.require(xyz, np.float32, ["C", "W"]), voxels.voxel, len(voxels.places))
+
+
+@kernel
+def _delegates(xyz: np.ndarray, voxel: np.ndarray, count: int) -> np.ndarray:
+    chosen = np.full(count, -1)
+    for point in range(len(xyz)):
+        other = chosen[voxel[point]]
+        if other < 0 or (xyz[point, 2], xyz[point, 0], xyz[point, 1]) < (xyz[other, 2], xyz[other, 0], xyz[other, 1]):
+            chosen[voxel[point]] = point
+    return chosen
 
 
 def join(parts: list[Voxels]) -> Voxels:
@@ -91,6 +106,14 @@ def join(parts: list[Voxels]) -> Voxels:
     features, _, voxel, points, places = map(list, zip(*parts, strict=True))
     voxel_of_point = tables(voxel, features)
     return Voxels(np.concatenate(features), levels, voxel_of_point, np.concatenate(points), np.concatenate(places))
+
+
+def _order(keys: np.ndarray) -> np.ndarray:
+    """As `argsort`. Where each key has room for its own index, a plain sort does that three times as fast."""
+    bits = len(keys).bit_length()
+    if keys.max() >> (63 - bits):
+        return np.argsort(keys)
+    return np.sort(keys << bits | np.arange(len(keys))) & ((1 << bits) - 1)
 
 
 def _pyramid(keys: np.ndarray, levels: int) -> list[Level]:
