@@ -76,7 +76,7 @@ def label_hull(cloud: Cloud, mesh: Mesh, spacing: float = 0.7) -> Cloud:
         points = np.flatnonzero((distance > adrift * spacing) & np.isin(mesh.label[faces], takes_from))
         surface = np.flatnonzero(mesh.label == filler)
         if filler == SOIL and len(surface):
-            points = points[_over(mesh.vertices[mesh.faces[surface, 0], :2], cloud.xyz[points, :2])]
+            points = points[_over(mesh.select(surface).vertices[:, :2], cloud.xyz[points, :2])]
         if len(points) and len(surface):
             nearest, gap = nearest_faces(mesh.select(surface), cloud.xyz[points], 3 * spacing)
             taken = gap < np.minimum(HIGHEST_MOUND, reach * distance[points])

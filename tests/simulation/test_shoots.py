@@ -63,6 +63,13 @@ def test_grass_leaves_stand_in_two_ranks_and_a_soybeans_come_in_threes():
     assert blades == {1, 3}
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_longer_of_two_leaves_at_a_node_ranks_first(seed):
+    plant = grow_plant(np.random.default_rng(seed), "plant", "opposite leaves", pot=False)
+    ranks = [r for r in range(2, len(plant.axes)) if (plant.axes[r].path[0] == plant.axes[r - 1].path[0]).all()]
+    assert ranks and all(plant.trait("leaf_length", r - 1) > plant.trait("leaf_length", r) for r in ranks)
+
+
 @given(st.floats(-3, 3), st.floats(-0.5, 1))
 def test_rolling_a_blade_keeps_its_area_and_width(roll, fold):
     midrib = arch(np.zeros((1, 3)), np.array([[1.0, 0, 0]]), [100.0], 0, 20)

@@ -95,6 +95,12 @@ def test_the_mound_over_the_soil_is_soil_and_the_stem_in_it_is_stem():
     assert cloud.label.tolist() == [SOIL, STEMWORK, STEMWORK]
 
 
+def test_the_hull_of_a_leaf_that_hangs_beside_the_pot_is_no_soil():
+    soil = rectangle((-50, -50, 0), (100, 0, 0), (0, 100, 0), SOIL)
+    mesh = merge([soil, rectangle((80, -20, -30), (0, 40, 0), (0, 0, 60), FOLIAGE)])
+    assert label_hull(Cloud(np.array([[73.0, 0, 0], [45, 0, 5]])), mesh).label.tolist() == [FOLIAGE, SOIL]
+
+
 @pytest.mark.parametrize("options", [{"cultivar": "plum"}, {"height": 0.5}, {"height": np.nan}])
 def test_an_impossible_plant_is_refused(options):
     with pytest.raises(InputError, match=r"truss|20 to 1000"):
