@@ -15,12 +15,20 @@ _POSE = re.compile(r"^\s*([frt])[ \t]+([-+\d.eE \t]+)$", re.MULTILINE)
 _PARAMETER = re.compile(r"^\s*(\w+)\s*:\s*\w+\s*:\s*([-+\d.eE]+)\s*;", re.MULTILINE)
 
 
+def _text_in(path: Path) -> str:
+    """Empty for a binary file: other programs use HALCON's suffixes too."""
+    try:
+        return read_text(path)
+    except InputError:
+        return ""
+
+
 def is_parameter_file(path: Path) -> bool:
-    return b"ImageWidth" in path.read_bytes()
+    return "ImageWidth" in _text_in(path)
 
 
 def is_pose_file(path: Path) -> bool:
-    return re.search(rb"^\s*r[ \t]+[-+\d]", path.read_bytes(), re.MULTILINE) is not None
+    return re.search(r"^\s*r[ \t]+[-+\d]", _text_in(path), re.MULTILINE) is not None
 
 
 def read_pose(path: Path) -> np.ndarray:

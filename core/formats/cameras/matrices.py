@@ -18,6 +18,7 @@ from phytoscan.core.geometry import rigid
 log = logging.getLogger(__name__)
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_COMMENT = re.compile(r"#(?![A-Z]+[/!?])")  # Not a spreadsheet's #DIV/0! or #N/A.
 # Only MATLAB's own toolbox writes 4x3 matrices, and it counts pixels from 1.
 _FROM_ONE_BASED = np.array([[1.0, 0, -1], [0, 1, -1], [0, 0, 1]])
 
@@ -82,18 +83,32 @@ def _matrices_in(value: object) -> Iterator[np.ndarray]:
             yield from _FROM_ONE_BASED @ stack.transpose(0, 2, 1)
 
 
+def _cells(line: str) -> list[str]:
+    row = _COMMENT.split(line)[0].split("=")[-1].replace("\N{MINUS SIGN}", "-")
+    decimal_comma = "." not in row and re.search(r"\d,\d+[;\s]+[-+]?\d", row)
+    return re.findall(r"[^\s,;\[\]\"]+", row.replace(",", ".") if decimal_comma else row)
+
+
+def _column_order(header: list[str]) -> list[int] | None:
+    """Where a matrix's entries stand, row by row, under twelve headings such as p11 to p34. None for other words."""
+    names = [name for name in header if re.fullmatch(r"[A-Za-z]+_?\d_?\d", name)]
+    if len(set(names)) != 12 or len({re.sub(r"\d", "", name) for name in names}) > 1:
+        return None
+    return [names.index(name) for name in sorted(names)]
+
+
 def _read_rows(path: Path) -> np.ndarray:
     values: list[float] = []
+    order = list(range(12))
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        row = line.split("#")[0].split("=")[-1]
-        decimal_comma = "." not in row and re.search(r"\d,\d+[;\s]+[-+]?\d", row)
-        cells = re.findall(r"[^\s,;\[\]\"]+", row.replace(",", ".") if decimal_comma else row)
+        cells = _cells(line)
         numbers = [float(cell) for cell in cells if re.fullmatch(_NUMBER, cell)]
-        if len(numbers) < 3:
-            continue  # A title, a name or a count.
-        if len(numbers) not in (4, 12):
-            raise ValueError(f"line {number} has {len(numbers)} numbers, not 4 or 12")
-        values += numbers
+        if len(numbers) < 3:  # A title, a name, a count or a header.
+            order = _column_order(cells) or order
+        elif len(numbers) in (4, 12):
+            values += numbers if len(numbers) == 4 else [numbers[column] for column in order]
+        else:
+            raise ValueError(f"line {number} has {len(numbers)} numbers, not 4 or 12: {line.strip()[:60]}")
     if len(values) % 12:
         raise ValueError(f"its {len(values)} numbers are not a multiple of 12")
     return np.reshape(values, (-1, 3, 4))

@@ -135,14 +135,17 @@ def _arrays(node: cv2.FileNode) -> dict[str, np.ndarray]:
 def _opened(path: Path) -> Iterator[cv2.FileStorage]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"a calibration file may hold at most {MAX_BYTES // 10**6} MB")
-    text = read_text(path).lstrip()
+    whole = read_text(path)
+    text = whole.lstrip()
     # OpenCV reads YAML only under its own heading, which other writers leave out.
     text = text if text.startswith(("<", "%YAML", "{")) else _HEADING + text
     try:
         yield cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
     except (cv2.error, SystemError) as error:
-        said = re.search(r"\(\d+\): ([^\n']+)'?\s*$", str(error.__cause__ or error))
-        cause = "it is empty" if text == _HEADING else said[1] if said else "it is malformed"
+        cause = "it is empty" if text == _HEADING else "it is malformed"
+        if text != _HEADING and (said := re.search(r"\((\d+)\): ([^\n']+)'?\s*$", str(error.__cause__ or error))):
+            line = int(said[1]) + whole.count("\n") - text.count("\n")
+            cause = f"line {line}: {said[2]}"
         raise InputError(f"not an XML or YAML file that OpenCV can read: {cause}") from error
 
 
@@ -150,5 +153,17 @@ def _numbers(node: cv2.FileNode) -> np.ndarray:
     if node.isMap():
         return _numbers(node.getNode("data"))
     if node.isSeq():
-        return np.array([number for index in range(node.size()) for number in _numbers(node.at(index))], float)
+        items = [node.at(index) for index in range(node.size())]
+        # A word among numbers must not let the later ones move up a place.
+        return np.concatenate([[], *(_quoted(item, [np.nan]) if item.isString() else _numbers(item) for item in items)])
+    if node.isString():
+        return _quoted(node, [])
     return np.array([node.real()] if node.isReal() or node.isInt() else [], float)
+
+
+def _quoted(node: cv2.FileNode, otherwise: list[float]) -> np.ndarray:
+    """The number that a text holds."""
+    try:
+        return np.array([float(node.string())])
+    except ValueError:
+        return np.array(otherwise, float)

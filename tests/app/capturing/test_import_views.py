@@ -147,9 +147,10 @@ def test_halcon_lenses_and_poses_in_either_direction(tmp_path, inverse, lens):
     values |= {"ImageWidth": 1280, "ImageHeight": 1024}
     for number, camera in enumerate(ring()):
         pose = invert(camera.camera_from_world) if inverse else camera.camera_from_world
+        line_end = ("\n", "\r\n", "\r")[number % 3]
         angles = " ".join(map(str, Rotation.from_matrix(pose[:3, :3]).as_euler("XYZ", degrees=True)))
         metres = " ".join(map(str, pose[:3, 3] / 1000))
-        (tmp_path / f"cam{number}_pose.dat").write_text(f"# pose\nf 0\nr {angles}\nt {metres}\n", newline="\r\n")
+        (tmp_path / f"cam{number}_pose.dat").write_text(f"# pose\nf 0\nr {angles}\nt {metres}\n", newline=line_end)
         (tmp_path / f"cam{number}.dat").write_text("".join(f"{k}:{k.lower()}:\t{v};\n" for k, v in values.items()))
     camera = read_cameras(tmp_path).cameras[5]
     np.testing.assert_allclose(camera.camera_from_world, ring()[5].camera_from_world, atol=1e-6)

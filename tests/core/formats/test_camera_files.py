@@ -171,3 +171,48 @@ def test_a_truncated_file_of_matrices_is_named(tmp_path, suffix):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=rf"P\{suffix}: not a valid file of 3x4 matrices"):
             read_cameras(path, sizes=sizes)
+
+
+def write_matrix_table(path, stack, names):
+    rows = [",".join([f"cam_{view}", *map(str, matrix.ravel())]) for view, matrix in enumerate(stack)]
+    path.write_text("\n".join([",".join(["camera", *names]), *rows]), encoding="utf-8")
+    return path
+
+
+def test_a_table_of_matrices_is_read_by_its_headings(tmp_path):
+    by_column = [f"p{row}{column}" for column in "1234" for row in "123"]
+    path = write_matrix_table(tmp_path / "P.csv", STACK.transpose(0, 2, 1), by_column)
+    path.write_text(path.read_text().replace(",-", ",\N{MINUS SIGN}"), encoding="utf-8")
+    assert_projects_like(read_cameras(path, sizes=sizes).cameras)
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#VALUE!"])
+def test_a_spreadsheets_error_is_no_comment(tmp_path, error):
+    stack = STACK.astype(object)
+    stack[2, 0, 0] = error
+    with pytest.raises(InputError, match=f"line 4 has 11 numbers, not 4 or 12: cam_2,{error}"):
+        read_cameras(write_matrix_table(tmp_path / "P.csv", stack, []), sizes=sizes)
+
+
+OPENCV_CAMERA = """
+cameras:
+  - name: side
+    camera_width: "640"
+    camera_height: 480
+    camera_matrix: [700, 0, 322, 0, 710, 236, 0, 0, 1]
+    camera_distortion: ["-0.1", 0.02, 0, 0, 0]
+    rotation: [1, 0, 0, 0, 1, 0, 0, 0, 1]
+    translation: [0, 0, 600]
+"""
+
+
+def test_opencv_files_with_quoted_numbers_words_and_tabs(tmp_path):
+    (path := tmp_path / "rig.yml").write_text(OPENCV_CAMERA)
+    (camera,) = read_cameras(path).cameras
+    assert camera.size == (640, 480) and camera.distortion.tolist() == [-0.1, 0.02, 0, 0, 0]
+    path.write_text(OPENCV_CAMERA.replace('"-0.1"', "k1"))
+    with pytest.raises(InputError, match="not a finite number"):
+        read_cameras(path)
+    path.write_text(OPENCV_CAMERA.replace("    rotation", "\trotation"))
+    with pytest.raises(InputError, match="line 8: Tabs"):
+        read_cameras(path)
