@@ -17,7 +17,19 @@ from phytoscan.simulation.plants.pots import Pot, Stick
 from phytoscan.simulation.plants.shoot import spiral
 from phytoscan.simulation.plants.truth import TrueLeaf, shoot_traits
 
-HEIGHTS = (20.0, 1000.0)
+HEIGHTS = (20.0, 1000.0)  # mm
+# Each pair below is a table for `np.interp`: sizes in mm, and a typical plant's value at each. The shoot is the part of
+# the stem above the seed leaves.
+STEM_RADIUS_BY_HEIGHT = [20, 120, 350, 700], [1.25, 2.3, 4.1, 5.5]  # mm
+STAKED_BY_HEIGHT = [80, 280], [0.1, 0.93]  # The chance of a stick.
+SEED_LEAVES_BY_HEIGHT = [150, 400], [1, 0]  # The chance that they are still there.
+FIRST_TRUSS_BY_HEIGHT = [350, 650], [0, 0.7]  # Its chance.
+LEAVES_BY_SHOOT = [3, 15, 70, 250, 650], [1.3, 2.2, 4, 6.3, 9.5]
+LONGEST_LEAF_BY_SHOOT = [2, 15, 70, 250, 450, 700], [14, 45, 115, 240, 320, 365]  # mm
+
+TIED_ALL_THE_WAY = 0.35  # Of the staked plants. The rest have one tie.
+FASTEST_WINDING = 0.022  # Radians round the stick for each mm of height.
+SIDE_SHOOT_LEAF = 170.0  # mm. A shorter leaf has no shoot in its axil.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +66,8 @@ def grow_tomato(
         rng, np.r_[rng.normal(200, 5, 2), rng.uniform(np.interp(height, [100, 400], [60, 25]), 85)], height
     )
     base = container.centre + np.r_[rng.normal(0, container.radius / 14, 2), 0]
-    girth = form.girth * np.interp(height, [20, 120, 350, 700], [1.25, 2.3, 4.1, 5.5])
-    staked = rng.random() < np.interp(height, [80, 280], [0.1, 0.93]) if stick is None else stick
+    girth = form.girth * np.interp(height, *STEM_RADIUS_BY_HEIGHT)
+    staked = rng.random() < np.interp(height, *STAKED_BY_HEIGHT) if stick is None else stick
     support = Stick.draw(rng, base, height, girth) if staked else None
 
     layout = _lay_out_leaves(rng, form, height)
@@ -81,7 +93,7 @@ def grow_tomato(
 def _lay_out_leaves(rng: np.random.Generator, form: Form, height: float) -> _Layout:
     hypocotyl = min(rng.uniform(30, 70), height * rng.uniform(0.6, 0.88))
     shoot = height - hypocotyl
-    typical = form.leafiness * np.interp(shoot, [3, 15, 70, 250, 650], [1.3, 2.2, 4, 6.3, 9.5])
+    typical = form.leafiness * np.interp(shoot, *LEAVES_BY_SHOOT)
     count = max(1, round(typical + rng.normal(0, 0.4)))
     age = np.linspace(1, 0, count)
     # Internodes lengthen up the stem, and the youngest have yet to stretch.
@@ -90,14 +102,14 @@ def _lay_out_leaves(rng: np.random.Generator, form: Form, height: float) -> _Lay
     ) * rng.lognormal(0, 0.22, count)
     heights = hypocotyl + np.cumsum(internodes) / internodes.sum() * (shoot - np.clip(0.025 * height, 1, 14))
     bearing = spiral(rng, count, form.scatter)
-    longest = form.leaf_size * np.interp(shoot, [2, 15, 70, 250, 450, 700], [14, 45, 115, 240, 320, 365])
+    longest = form.leaf_size * np.interp(shoot, *LONGEST_LEAF_BY_SHOOT)
     youngest = rng.uniform(0.2, 0.45)
     length = longest * np.interp(age, [0, 0.2, 0.45, 0.8, 1], [youngest, 0.68, 0.95, 1.03, rng.uniform(0.75, 1)])
     length = length * rng.uniform(0.88, 1.1, count)
     # The first leaves are the simplest, and every leaf has all its leaflets from the start.
     pairs = np.minimum(np.interp(np.arange(count), [0, 2.5], [1.9, 3.2]), length / 20) + rng.uniform(-0.3, 0.9, count)
     pairs = pairs.clip(0).astype(int)
-    if rng.random() > np.interp(height, [150, 400], [1, 0]):
+    if rng.random() > np.interp(height, *SEED_LEAVES_BY_HEIGHT):
         return _Layout(heights, bearing, length, age, pairs, 0)
     across = bearing[0] + np.pi / 2 + np.array([0, np.pi]) + rng.normal(0, 0.15, 2)
     size = np.interp(height, [20, 150], [28, 50]) * rng.uniform(0.75, 1.25) * rng.uniform(0.93, 1.07, 2)
@@ -152,9 +164,10 @@ def _tie(rng: np.random.Generator, xy: np.ndarray, rise: np.ndarray, radius: np.
     apart = xy + np.minimum(rise / stick.tied, 1)[:, None] * (target - xy[tie]) - pole
     # A stem that meets the stick slides round it, so its bearing from the stick may change only slowly.
     around = np.unwrap(np.arctan2(apart[:, 1], apart[:, 0]))
-    around = around[0] + np.r_[0, np.cumsum(np.diff(around).clip(-0.022 * rise[1], 0.022 * rise[1]))]
+    most = FASTEST_WINDING * rise[1]
+    around = around[0] + np.r_[0, np.cumsum(np.diff(around).clip(-most, most))]
     distance = np.maximum(np.linalg.norm(apart, axis=1), touching)
-    if rng.random() < 0.35:  # Tied all the way up.
+    if rng.random() < TIED_ALL_THE_WAY:
         slack = np.interp(rise, [0, 60, stick.tied, stick.tied + 60], [1, 0.15, 0.15, 1]) if stick.tied > 60 else 1
         distance = touching + slack * (distance - touching)
     return pole + distance[:, None] * np.column_stack([np.cos(around), np.sin(around)])
@@ -198,11 +211,11 @@ def _grow_shoots(grower: Grower, layout: _Layout, stem: Axis, nodes: np.ndarray,
     tip = np.interp(length, [20, 500], [4, 36]) * rng.uniform(0.7, 1.3)
     organs = [grower.shoot(stem.path[-1], _heading(stem, len(stem.path) - 1, rng.uniform(0, 6.3), 10), tip)]
     for node, leaf, age in zip(nodes, leaves, layout.age, strict=True):
-        if leaf.length > 170 and age > 0.2 and rng.random() < grower.form.shoots:
+        if leaf.length > SIDE_SHOOT_LEAF and age > 0.2 and rng.random() < grower.form.shoots:
             x, y, _ = leaf.rachis.path[2] - leaf.rachis.path[0]
             heading = _heading(stem, node, np.arctan2(y, x), rng.uniform(22, 40))
             organs.append(grower.shoot(stem.path[node + 1], heading, rng.uniform(25, 90)))
-    if rng.random() < np.interp(length, [350, 650], [0, 0.7]):
+    if rng.random() < np.interp(length, *FIRST_TRUSS_BY_HEIGHT):
         node = (nodes[-3] + nodes[-2]) // 2
         heading = _heading(stem, node, rng.uniform(0, 6.3), rng.uniform(35, 65))
         organs.append(grower.truss(stem.path[node], heading, rng.uniform(22, 60)))

@@ -15,6 +15,11 @@ from phytoscan.simulation.plants.trusses import grow_truss
 BRANCH_STEPS = 30
 SMALLEST_BUD = 2.0  # Stem radii. A shorter leaf is hidden in the stem's tip.
 SMALLEST_LEAF = 7.0  # Stem radii. People who label scans take a shorter leaf for part of that tip.
+TRUSSES_FROM, PODS_FROM = 5, 8  # Leaves that a plant has before it flowers, and before it sets pods.
+# Ages of a node's leaf, which is 1 when it is full-grown.
+BRANCH_AGE, TRUSS_AGES, POD_AGE = 1.1, (0.3, 2.5), 0.8
+SEED_LEAVES_KEPT = ([3, 9], [1, 0.1])  # Numbers of true leaves, and the chance that seed leaves are left at each.
+LEAFLETS_FROM = 9  # Stem radii. A shorter leaf has no side leaflets yet.
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def grow_broadleaf(rng: np.random.Generator, habit: BroadleafHabit, shape: LeafS
         tip = grow_leaves(rng, shape, Buds(*(array[in_bud] for array in buds)), colours).mesh
         parts.append(replace(tip, label=np.array(STEMWORK), blade=np.array(0)))
     kept &= ~in_bud
-    if not kept.any() or rng.random() < np.interp(habit.leaves, [3, 9], [1, 0.1]):
+    if not kept.any() or rng.random() < np.interp(habit.leaves, *SEED_LEAVES_KEPT):
         across = np.r_[bearing, rng.uniform(0, 7)][0] + np.pi / 2 + np.array([0, np.pi]) + rng.normal(0, 0.15, 2)
         ranked.append((seed_node, _seed_leaves(rng, habit, shape, stem.pick(seed_node), across, girth, colours)))
     if kept.any():
@@ -77,14 +82,14 @@ def grow_broadleaf(rng: np.random.Generator, habit: BroadleafHabit, shape: LeafS
 
     for node, towards, size, leaf_age in zip(nodes, bearing, length, age, strict=True):
         at = stem.pick(node)
-        if leaf_age > 1.1 and rng.random() < habit.branching * min(1, leaf_age / age[0] + 0.15):
+        if leaf_age > BRANCH_AGE and rng.random() < habit.branching * min(1, leaf_age / age[0] + 0.15):
             leaves = rng.uniform(0.25, 0.8) * leaf_age * habit.unfolding
             parts.append(_branch(rng, habit, shape, at, towards, 0.65 * radius[node], leaves, colours))
-        if habit.leaves > 5 and 0.3 < leaf_age < 2.5 and rng.random() < habit.trusses:
+        if habit.leaves > TRUSSES_FROM and TRUSS_AGES[0] < leaf_age < TRUSS_AGES[1] and rng.random() < habit.trusses:
             heading, reach = leave_stalk(at.along, towards + np.pi, rng.uniform(0.5, 1.2)), size * rng.uniform(0.2, 0.6)
             fruit = reach * rng.uniform(0.05, 0.16) * (rng.random() < 0.5)
             parts.append(grow_truss(rng, at.points, heading, reach, 0.35 * radius[node], fruit, colours)[0])
-        if habit.leaves > 8 and leaf_age > 0.8 and rng.random() < habit.pods:
+        if habit.leaves > PODS_FROM and leaf_age > POD_AGE and rng.random() < habit.pods:
             parts.append(_pods(rng, at, habit.longest_leaf * rng.uniform(0.08, 0.2), colours[1]))
     return Shoot(
         merge(parts),
@@ -103,12 +108,17 @@ def _lay_out(rng: np.random.Generator, habit: BroadleafHabit, girth: float) -> t
     second = (number < paired) & (number % 2 == 1)
     age = (habit.leaves - number + second * rng.uniform(0.6, 1)) / habit.unfolding
     grown = np.interp(number, [0, rng.uniform(2.5, 6)], [habit.first_leaf, max(habit.first_leaf, habit.longest_leaf)])
-    length = grown * (1 - np.exp(-2.4 * age**1.35)) * rng.lognormal(0, 0.1, len(number))
+    length = grown * _grown_share(age) * rng.lognormal(0, 0.1, len(number))
     length = length[np.lexsort((-length, level))]  # The longer of a pair has the lower rank.
     turns = np.where(second, 180, np.where(number <= paired, 90, habit.divergence)) if paired else habit.divergence
     bearing = spiral(rng, len(number), rng.uniform(4, 22), turns)
     shown = length > SMALLEST_BUD * min(girth, 2 * habit.girth)
     return number[shown], level[shown], age[shown], length[shown], bearing[shown]
+
+
+def _grown_share(age: np.ndarray) -> np.ndarray:
+    """A leaf's share of its final length: an S-curve that passes nine tenths at an age of 1."""
+    return 1 - np.exp(-2.4 * age**1.35)
 
 
 def _buds(
@@ -125,7 +135,7 @@ def _buds(
     """Leaves of these lengths and ages on a stem of `radius`. The young ones stand upright."""
     angle = habit.leaf_angle * np.interp(age, [0, 0.8, 3], [0.3, 0.95, 1.2]) + rng.normal(0, 0.13, len(age))
     pairs = np.minimum(shape.pairs, 1 + number * rng.uniform(0.3, 1) + rng.uniform(0, 1.3, len(age))).astype(int)
-    pairs *= (number >= int(habit.simple_leaves)) & (length > 9 * radius)
+    pairs *= (number >= int(habit.simple_leaves)) & (length > LEAFLETS_FROM * radius)
     stalk = shape.stalk_girth * radius * np.interp(length / radius, [4, 40], [0.75, 1.1])
     direction = leave_stalk(nodes.along, bearing, angle.clip(0.1, 1.75))
     return Buds(nodes.points, direction, length, stalk, age.clip(0, 1), pairs, np.zeros(len(age), int))
@@ -170,7 +180,7 @@ def _branch(
     heading = leave_stalk(node.along, bearing + rng.normal(0, 0.2), rng.uniform(0.35, 0.9))
     stalk = arch(node.points, heading, places[-1] + girth, -rng.uniform(0, 0.12), BRANCH_STEPS, rng.normal(0, 0.3))
     at, radius = node_indices(places, places[-1] + girth, BRANCH_STEPS), girth * np.linspace(1, 0.6, BRANCH_STEPS)
-    length = habit.longest_leaf * rng.uniform(0.5, 0.9) * (1 - np.exp(-2.4 * age**1.35)) + 6 * girth
+    length = habit.longest_leaf * rng.uniform(0.5, 0.9) * _grown_share(age) + 6 * girth
     bearings = bearing + np.pi / 2 + np.radians(habit.divergence) * number + rng.normal(0, 0.35, len(age))
     buds = _buds(rng, habit, shape, stalk.pick(at), radius[at], bearings, length, age, number + 3)
     return merge(

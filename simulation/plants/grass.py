@@ -16,6 +16,13 @@ ROWS, COLUMNS = 56, 9
 SHARE = np.linspace(0, 1, ROWS)
 ACROSS = np.linspace(1, -1, COLUMNS)
 FIRST_HUGS, LATER_HUGS = 0.55, 0.15  # The chance that a blade runs up along the stem before it opens.
+SNAPS = 0.17  # The chance that a blade has a kink where it gave way under its weight.
+REMNANT = 0.35  # The chance that the coleoptile or a dead leaf still sits at the foot.
+TILLERS_FROM = 4  # Leaves that a plant has before its first tiller.
+TILLER_ANGLES = (12, 42)  # Degrees from the main stem.
+BROADEST_BLADE = 0.42  # Its width as a share of its length, which only a first leaf reaches.
+THINNEST_STEM = 0.6  # mm of radius.
+MOST_ROLL = 3.3  # Radians from the midrib to an edge: the edges of a rolled blade just overlap.
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,11 @@ def grow_grass(rng: np.random.Generator, habit: GrassHabit) -> Shoot:
     colours = draw_greens(rng)
     shoot = _culm(rng, habit, colours)
     parts = [shoot.body]
-    for _ in range(int(habit.tillers) if habit.leaves > 4 else 0):
+    for _ in range(int(habit.tillers) if habit.leaves > TILLERS_FROM else 0):
         younger = replace(habit, leaves=habit.leaves * rng.uniform(0.4, 0.8), first_blade=1.8 * habit.first_blade)
         bearing = rng.uniform(0, 2 * np.pi)
         outward = np.array([np.cos(bearing), np.sin(bearing), 0])
-        turn = rotation_about(np.cross([0, 0, 1], outward), rng.uniform(12, 42))
+        turn = rotation_about(np.cross([0, 0, 1], outward), rng.uniform(*TILLER_ANGLES))
         tiller = _culm(rng, younger, colours).body.transformed(rigid(turn, outward * shoot.stem.radius[0]))
         parts.append(replace(tiller, instance=np.array(0)))
     return replace(shoot, body=merge(parts))
@@ -64,17 +71,18 @@ def _culm(rng: np.random.Generator, habit: GrassHabit, colours: tuple[np.ndarray
     youth = (1 - age / habit.whorl).clip(0, 1) * (number > number[0])
     second = rng.uniform(1.3, 2.4)
     grown = habit.first_blade * np.where(number > 0, second * habit.growth ** (number - 1.0), 1)
+    # Blades lengthen from one to the next, and level off smoothly at the longest.
     grown = (grown**-3.0 + habit.longest_blade**-3.0) ** (-1 / 3) * rng.lognormal(0, 0.07, count)
     length = grown * (1 - youth ** rng.uniform(1.4, 3.5)).clip(0.1)
     slender = habit.blade_width * np.interp(number, [0, 1, 2], [rng.uniform(2, 3.8), rng.uniform(0.9, 1.4), 1])
-    width = grown * slender.clip(max=0.42) * rng.lognormal(0, 0.08, count) * (1 - 0.55 * youth)
+    width = grown * slender.clip(max=BROADEST_BLADE) * rng.lognormal(0, 0.08, count) * (1 - 0.55 * youth)
 
     gaps = habit.collar_gap * grown * rng.lognormal(0, 0.3, count) * ((age - habit.whorl + 0.8) / 1.4).clip(0, 1)
     gaps[0] = habit.first_sheath + rng.uniform(0, 0.35) * grown[0] * (number[0] > 0)
     collars = np.cumsum(gaps)
     stem = grow_stem(rng, collars[-1], habit.lean, rng.uniform(0.01, 0.05))
     nodes = node_indices(collars, collars[-1])
-    girth = max(0.6, habit.girth * width.max() * np.interp(habit.leaves, [2, 8], [0.9, 1.1]))
+    girth = max(THINNEST_STEM, habit.girth * width.max() * np.interp(habit.leaves, [2, 8], [0.9, 1.1]))
     # Each sheath ends at its collar, and the stem is thinner above it.
     sheaths_ended = (np.arange(STEM_STEPS)[:, None] > nodes).sum(axis=1)
     radius = girth * (1 - rng.uniform(0.05, 0.45) * sheaths_ended / count)
@@ -92,7 +100,7 @@ def _culm(rng: np.random.Generator, habit: GrassHabit, colours: tuple[np.ndarray
         _sheaths(rng, stem, radius, bearing[0], colours[1]),
         sheets(blades, paint_blades(rng, blades.shape, colours[0]), FOLIAGE, ranks).as_blades(count),
     ]
-    if rng.random() < 0.35:  # What is left of the coleoptile, or of a dead leaf.
+    if rng.random() < REMNANT:
         foot = stem.points[rng.integers(0, 22)] + np.r_[rng.normal(0, 0.8 * girth, 2), 0]
         parts.append(ellipsoid(foot, np.diag(girth * rng.uniform([0.4, 0.4, 1], [1.1, 1.1, 3])), colours[1], STEMWORK))
     leaves = tuple(
@@ -143,7 +151,7 @@ def _midribs(
     weight = np.interp(length / length.max(), [0.15, 0.8], [0.35, 1])[:, None] * (1 - youth) ** 1.3
     weight *= np.where(number[:, None] == 0, draw(0, 1.3), 1)
     bend = habit.droop * draw(0.45, 1.5) * weight * SHARE ** draw(1, 2.6)
-    snap = (rng.random((count, 1)) < 0.17) * weight * draw(0.3, 1.6) / (1 + np.exp((draw(0.3, 0.8) - SHARE) / 0.02))
+    snap = (rng.random((count, 1)) < SNAPS) * weight * draw(0.3, 1.6) / (1 + np.exp((draw(0.3, 0.8) - SHARE) / 0.02))
     snap += withered[:, None] * draw(1, 3) * (1 - np.exp(-SHARE / draw(0.04, 0.3)))
     tilt = np.minimum(tilt + bend + snap + 0.12 * SHARE * meander(rng, count, ROWS), draw(2.6, 3.3))
     # A leaning stem tips the blades on one side further out, and those on the other further in.
@@ -187,7 +195,7 @@ def _blades(
     unrolling = wrap * draw(1.5, 5) + length * (draw(0.0, 0.05) + youth * draw(0.15, 0.7))
     clasp = np.exp(-share * length / unrolling)
     cupping = (rng.normal(0.35, 0.3) + draw(-0.35, 0.35) + youth * draw(0, 1.6)) / half
-    roll = -np.minimum((clasp / wrap + (1 - clasp) * cupping) * reach, 3.3) * np.abs(ACROSS)
+    roll = -np.minimum((clasp / wrap + (1 - clasp) * cupping) * reach, MOST_ROLL) * np.abs(ACROSS)
     side = np.sign(ACROSS)
     waves = np.sin(draw(10, 42) * share * (1 + 0.15 * side) + draw(0, 6.3) + 2 * side + 2 * np.sin(draw(4, 12) * share))
     ripple = habit.ruffle * draw(0.4, 1.4) * (1 - clasp) * (1 - 0.8 * first) * reach * ACROSS**2 * waves

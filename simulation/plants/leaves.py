@@ -15,6 +15,7 @@ from phytoscan.simulation.plants.curves import Curve, arc_lengths, arch, branch_
 from phytoscan.simulation.plants.trusses import grow_truss
 
 RACHIS_STEPS, STALK_STEPS = 41, 7
+DEEPEST_PLUNGE = 0.22  # Of a leaf's length that the pot may lift it by before it looks crushed.
 
 # Lifts points (..., 3) out of the soil and the pot.
 Ground = Callable[[np.ndarray], np.ndarray]
@@ -79,7 +80,7 @@ class Grower:
         for _ in range(4 if (self.ground(below := node - [0, 0, length]) != below).any() else 0):
             trial = Grower(deepcopy(self.rng), grower.form, np.asarray)
             free = trial.leaf(node, direction, length, age, pairs, rank).mesh.vertices
-            if (self.ground(free) - free).max() < 0.22 * length:
+            if (self.ground(free) - free).max() < DEEPEST_PLUNGE * length:
                 break
             grower = replace(
                 grower, form=replace(grower.form, droop=0.65 * grower.form.droop, wilt=0.75 * grower.form.wilt)

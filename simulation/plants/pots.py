@@ -11,6 +11,9 @@ from phytoscan.simulation.mesh import Mesh, merge, sheets, tube
 _BLACK, _TERRACOTTA, _GREY, _WOOL = (0.1, 0.1, 0.1), (0.42, 0.22, 0.14), (0.25, 0.26, 0.27), (0.45, 0.41, 0.27)
 _BAMBOO, _DARK_GREEN = (0.5, 0.42, 0.25), (0.12, 0.24, 0.15)
 
+BLOCK_SHARE = 0.2  # Of the plants, which stand in rockwool and not in a pot.
+LONGEST_TIE = 22.0  # mm from the stick's axis to the stem's.
+
 
 @dataclass(frozen=True, eq=False)
 class Pot:
@@ -24,7 +27,7 @@ class Pot:
     @classmethod
     def draw(cls, rng: np.random.Generator, centre: np.ndarray, height: float) -> "Pot":
         """A pot that suits a plant of `height` mm."""
-        if rng.random() < 0.2:
+        if rng.random() < BLOCK_SHARE:
             return cls(centre, rng.uniform(38, 55), 0.0, True)
         radius = np.interp(height, [50, 500], [48, 85]) * rng.uniform(0.75, 1.25)
         return cls(centre, radius, min(radius * rng.uniform(0.04, 0.3), 0.08 * height), False)
@@ -95,7 +98,7 @@ class Stick:
             index = np.abs(stem[:, 2] - self.foot[2] - height).argmin()
             pole = self.at(stem[index, 2] - self.foot[2])
             apart, half_width = np.linalg.norm(stem[index] - pole), max(stem_radius[index], self.radius) + 0.8
-            if apart < 22:
+            if apart < LONGEST_TIE:
                 towards = unit(stem[index] - pole)
                 ring = np.cos(turn) * towards * (apart / 2 + half_width)
                 ring += np.sin(turn) * np.cross([0, 0, 1], towards) * 1.2 * half_width

@@ -19,6 +19,9 @@ from phytoscan.simulation.rendering.raster import top_view_area
 PETIOLE_CHORD = 30.0  # mm from the node, over which a leaf's direction is taken
 STEM_CHORD = 30.0  # mm about the node, over which the stem's direction is taken
 HIGHEST_MOUND = 45.0  # mm that a hull may stand above the soil that it hides
+# What fills a hull's hidden space, whom it takes points from, how many spacings off those must be, and how many times
+# further off it may be itself.
+FILLERS = ((SOIL, (STICK, STEMWORK, FOLIAGE), 3.6, 12), (FOLIAGE, (STICK, STEMWORK), 5.7, 4))
 
 
 class TrueLeaf(NamedTuple):
@@ -68,11 +71,7 @@ def label_hull(cloud: Cloud, mesh: Mesh, spacing: float = 0.7) -> Cloud:
     of the hull's voxel.
     """
     faces, distance = nearest_faces(mesh, cloud.xyz, spacing)
-    # What fills, whom it takes points from, how many spacings off those must be, and how much further it may be.
-    for filler, takes_from, adrift, reach in (
-        (SOIL, (STICK, STEMWORK, FOLIAGE), 3.6, 12),
-        (FOLIAGE, (STICK, STEMWORK), 5.7, 4),
-    ):
+    for filler, takes_from, adrift, reach in FILLERS:
         points = np.flatnonzero((distance > adrift * spacing) & np.isin(mesh.label[faces], takes_from))
         surface = np.flatnonzero(mesh.label == filler)
         if filler == SOIL and len(surface):
