@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from phytoscan.acquisition.simulated.scene import Scene
 
 FLASH_BUFFERS = 40  # more than the longest run from flash
+PTP_SHARE = 0.8  # of the time that connecting may take
 
 
 def open_rig(source: PathLike, replay: PathLike | Capture | None = None, **changes: Any) -> Rig:
@@ -83,7 +84,9 @@ def _cameras(file: RigFile, controller: Controller | None) -> CameraArray:
     assert isinstance(file.cameras, BaslerSettings)
     buffers = FLASH_BUFFERS if file.projector and file.projector.source == "flash" else 3
     # PTP gives up a little before the rig does, so that its own, more telling message is the one shown.
-    return BaslerCameras(file.cameras, controller.trigger if controller else None, 0.8 * file.scan.connect_s, buffers)
+    return BaslerCameras(
+        file.cameras, controller.trigger if controller else None, PTP_SHARE * file.scan.connect_s, buffers
+    )
 
 
 def _projector(file: RigFile) -> Projector | None:

@@ -19,6 +19,9 @@ Take = Callable[[Sequence[int]], Stack]
 
 CHANGE = 0.05  # of full scale: well above noise
 FEW_PIXELS = 5
+FEWEST_LIT = 30  # samples, below which a shadow could be chance
+DIM = 0.7  # of the way from a pixel's darkest to its brightest
+SHADED_SHARE = 0.2  # of the lit samples: more than sway explains
 
 
 def take_stack(take: Take, sequence: PatternSequence, retakes: int) -> tuple[Stack, int]:
@@ -84,4 +87,4 @@ def is_shaded(picture: Shot, frames: Sequence[Shot]) -> bool:
     levels = np.array([_samples({"": shot}) for shot in frames])
     low, span = levels.min(axis=0), np.ptp(levels, axis=0)
     lit = span > 2 * CHANGE
-    return bool(lit.sum() >= 30 and np.mean((_samples({"": picture}) < low + 0.7 * span)[lit]) > 0.2)
+    return bool(lit.sum() >= FEWEST_LIT and np.mean((_samples({"": picture}) < low + DIM * span)[lit]) > SHADED_SHARE)

@@ -19,6 +19,9 @@ from phytoscan.core.geometry import invert, rotation_angle
 BOARD_TOLERANCE_PX = 1.0
 # A knock turns a camera far more than it shifts it, and one view can hardly tell the two apart.
 _KNOCK = [*[np.radians(1.0)] * 3, *[3.0] * 3]
+_RIVAL_FACTOR = 1.2  # A second camera whose release leaves at most this many times the error is as likely a culprit.
+_SHARED_NOISE = 3  # Times the corners' noise. A view's errors are alike, so its corners tell less than their number.
+_LEAST_NOISE_PX = 0.1  # No real picture is better.
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ def check_board(
         suspect, rival = sorted(steady, key=left.__getitem__)[:2]
         if Movement.between(devices[suspect], posed(trials[suspect])[suspect], points).pixels <= tolerance:
             break
-        if left[rival] < min(1.2 * left[suspect], tolerance / 2):
+        if left[rival] < min(_RIVAL_FACTOR * left[suspect], tolerance / 2):
             rivals = [suspect, rival]
         else:
             moved.append(steady.pop(steady.index(suspect)))
@@ -137,6 +140,8 @@ def _release(model: RigParameters, seen: Observations, cameras: list[int]) -> Ri
     deviations, fitted = np.zeros((len(seen.cameras), CAMERA)), model
     deviations[cameras, POSE] = _KNOCK
     for noise in (1.0, None):
-        problem = Problem(model, deviations, noise=noise or max(3 * noise_of(residuals(fitted, seen)), 0.1))
+        problem = Problem(
+            model, deviations, noise=noise or max(_SHARED_NOISE * noise_of(residuals(fitted, seen)), _LEAST_NOISE_PX)
+        )
         fitted = adjust(problem, fitted, seen, rounds=8, tolerance=1e-4)
     return fitted

@@ -6,6 +6,10 @@ import numpy as np
 
 from phytoscan.calibration.solving.observations import Sightings
 
+_DARKEST = 0.02  # Of full scale. The ratios of darker paper are mostly noise.
+_ROUNDS = 10  # Of reweighting, which turns least squares into least absolute differences.
+_EXACT = 0.01  # A difference of logarithms, so 1%: closer agreement earns no more weight.
+
 
 def colour_gains(sightings: Sightings, cameras: Sequence[str]) -> dict[str, tuple[float, float, float]]:
     """RGB factors by camera, with a geometric mean of one. Cameras never seen with another, unsaturated, get none.
@@ -16,7 +20,7 @@ def colour_gains(sightings: Sightings, cameras: Sequence[str]) -> dict[str, tupl
     colours = np.full((len(sightings), len(cameras), 3), np.nan)
     for pose, views in enumerate(sightings.values()):
         for camera, name in enumerate(cameras):
-            if name in views and views[name].colour.min() > 0.02:
+            if name in views and views[name].colour.min() > _DARKEST:
                 colours[pose, camera] = np.log(views[name].colour)
     known = np.isfinite(colours[..., 0])
     known &= known.sum(axis=1, keepdims=True) > 1
@@ -29,10 +33,10 @@ def colour_gains(sightings: Sightings, cameras: Sequence[str]) -> dict[str, tupl
 def _agreeing_offsets(levels: np.ndarray, known: np.ndarray) -> np.ndarray:
     """(cameras,) to add to levels (poses, cameras) so that each pose's agree."""
     weights = known.astype(float)
-    for _ in range(10):
+    for _ in range(_ROUNDS):
         shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)
         apart = levels - (shares * levels).sum(axis=1, keepdims=True)
         normal = np.diag(weights.sum(axis=0)) - weights.T @ shares
         offsets = -np.linalg.lstsq(normal, (weights * apart).sum(axis=0), rcond=1e-9)[0]
-        weights = known / np.maximum(np.abs(apart + offsets - (shares @ offsets)[:, None]), 0.01)
+        weights = known / np.maximum(np.abs(apart + offsets - (shares @ offsets)[:, None]), _EXACT)
     return offsets

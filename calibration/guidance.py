@@ -20,6 +20,7 @@ LEAN_DEGREES = 35.0
 MIN_VIEWS = 12
 _MIN_LEAN = np.sin(np.radians(18))  # About half of the lean that is asked for.
 _PATIENCE = 2  # Times a thing is asked for. A wall may stand where the board would have to be.
+_GUESSED_FOCAL = 1.5  # Times the picture's longer side: an ordinary lens.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Guide:
             columns, lines = np.clip(3 * seen.pixels[rows] // size, 0, 2).astype(int).T
             counts.update(f"at {PLACES[cell]}" for cell in np.flatnonzero(np.bincount(3 * lines + columns) >= 3))
             # A guessed focal length is good enough to tell which way the board leans.
-            camera_from_board = board_poses(usual_lens(size, 1.5 * max(size)), seen, rows)[0]
+            camera_from_board = board_poses(usual_lens(size, _GUESSED_FOCAL * max(size)), seen, rows)[0]
             lean = (unit(camera_from_board[:3, 3]) - camera_from_board[:3, 2])[:2]
             counts.update(["views", *(name for name, way in LEANS.items() if lean @ way > _MIN_LEAN)])
         return [self.cameras[camera] for camera, _ in seen.views]

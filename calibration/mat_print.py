@@ -12,6 +12,7 @@ TINT_LEVELS = 5.0  # Of 255: how far a mixture of ink and paper may be off their
 HIDDEN_SHARE = 0.4  # Of the paper within a square's width. If more is covered, the ink there may be too.
 DARK_SHARE = 0.5  # Of the way from ink to paper. What is darker, where paper should show, stands before the mat.
 _SUBPIXEL_BITS = 4
+_USUAL_SIDE_PX = 2000  # The picture length that `BLUR_PX` is stated for.
 
 
 def paint_out_mat(image: np.ndarray, camera: Camera, mat: Board) -> np.ndarray:
@@ -20,7 +21,7 @@ def paint_out_mat(image: np.ndarray, camera: Camera, mat: Board) -> np.ndarray:
     What stands before the print stays, if it has a colour or also hides the white squares around.
     """
     ink = _ink(camera, mat)
-    blur = max(2, round(BLUR_PX * max(camera.size) / 2000))
+    blur = max(2, round(BLUR_PX * max(camera.size) / _USUAL_SIDE_PX))
     left, top, width, height = cv2.boundingRect(near := cv2.dilate(ink, np.ones((2 * blur + 1,) * 2, np.uint8)))
     if not width:
         return image

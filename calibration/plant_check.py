@@ -25,6 +25,11 @@ ROLL_DEGREES = 0.12
 MIN_VIEWS = 4
 _RAYS = 12_000  # Outline rays from which the poses are refined.
 _COARSE_SIDES = (240, 600)  # Pixels: the picture sizes at which a large turn is found first.
+_FEWEST_RAYS = 50  # For each camera. Fewer do not fix its six freedoms against the outline's noise.
+_SAMPLE = 2000  # Points of the plant, enough to tell how far it moves in a picture.
+_USUAL_SIDE_PX = 1920  # The picture length that `TOLERANCE_PX` is stated for.
+_COVERED = 100  # Of 255. Under half, so that a stem survives in a reduced mask.
+_COARSE_RAYS = 1500  # Enough for a fit that only has to come within reach.
 
 
 def check_silhouettes(calibration: Calibration, masks: dict[str, np.ndarray], tolerance: float | None = None) -> Check:
@@ -45,9 +50,9 @@ def check_silhouettes(calibration: Calibration, masks: dict[str, np.ndarray], to
         return conclude(calibration, [], [], f"A camera has moved far, or its picture is spoilt ({faults}).")
     plant = surface_points(carving.hull)[0]
     fit = refine_poses(start, views, rays=_RAYS) if len(plant) else None
-    if fit is None or fit.rays < 50 * len(cameras):
+    if fit is None or fit.rays < _FEWEST_RAYS * len(cameras):
         raise InputError("the silhouettes show too little of a plant to check the cameras")
-    plant = plant[:: 1 + len(plant) // 2000]
+    plant = plant[:: 1 + len(plant) // _SAMPLE]
 
     sizes = np.array([_size(old, new, plant) for old, new in zip(cameras, fit.cameras, strict=True)])
     now, doubt = list(fit.cameras), None
@@ -73,7 +78,7 @@ def check_silhouettes(calibration: Calibration, masks: dict[str, np.ndarray], to
 
 
 def _usual_tolerance(camera: Camera) -> float:
-    return TOLERANCE_PX * max(0.5, max(camera.size) / 1920)
+    return TOLERANCE_PX * max(0.5, max(camera.size) / _USUAL_SIDE_PX)
 
 
 def _size(before: Camera, after: Camera, plant: np.ndarray) -> float:
@@ -96,10 +101,10 @@ def _roughly_aligned(cameras: Sequence[Camera], masks: Sequence[np.ndarray], bou
     for side in (side for side in _COARSE_SIDES if side < max(cameras[0].size)):
         small = [camera.scaled(side / max(camera.size)) for camera in now]
         reduced = [
-            cv2.resize(mask.view(np.uint8) * np.uint8(255), camera.size, interpolation=cv2.INTER_AREA) > 100
+            cv2.resize(mask.view(np.uint8) * np.uint8(255), camera.size, interpolation=cv2.INTER_AREA) > _COVERED
             for camera, mask in zip(small, masks, strict=True)
         ]
-        fit = refine_poses(small, reduced, rays=1500)
+        fit = refine_poses(small, reduced, rays=_COARSE_RAYS)
         for view in np.flatnonzero(fit.shift_px > max(2.0, 4 * np.median(fit.shift_px))):
             now[view] = _turned(now[view], fit.cameras[view], places)
     return now

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from phytoscan.calibration.solving.adjustment import Fit, Problem, adjust, solve
+from phytoscan.calibration.solving.adjustment import ROUGH_TOLERANCE, Fit, Problem, adjust, solve
 from phytoscan.calibration.solving.initial import (
     chain_cameras,
     half_turns,
@@ -54,6 +54,11 @@ SWEEP_DEGREES = (100.0, 30.0)
 STOP_ERROR_DEGREES = (0.5, 3.0)
 FLAT_DEGREES = 3.0
 _SLIP_DEGREES = 0.2  # By which a stop is expected to miss its angle.
+_LEAST_SCALE = 0.01  # Degrees turned for each one commanded. With less, the table stood still.
+_LONG_STEP = 2.5  # Times the usual step. A longer one spans missed stops, and may pass half a turn.
+_ROUGH_PX = 2.0  # Corners that miss a rough pose by more count less.
+_FIRST_TABLE_PX = 20.0  # The same, for the first guess at the table.
+_WRONG_GEARING = 0.02  # A share by which no belt slips: a setting is wrong.
 
 # By (mounting, commanded degrees), one camera's detection, or several cameras' by their names.
 # A mounting is one board in one place on the table.
@@ -116,7 +121,7 @@ def solve_turntable(
     problem, model, seen = _free_poses(seen, calibration)
     model, seen = _renumber(model, seen, mounting, angles)
     table, scale = _first_table(model, mounting, angles)
-    if abs(scale) < 0.01:
+    if abs(scale) < _LEAST_SCALE:
         return refusal("The board did not turn between the stops.", notes)
     fit = _fit(problem, model, seen, table, scale)
     if reason := too_few_poses(fit):
@@ -154,7 +159,7 @@ def _free_poses(seen: Observations, calibration: Calibration | None) -> tuple[Pr
         deviations[:, LENS] = [lens_deviations(seen, camera) for camera in range(count)]
     model, seen = chain_cameras(lenses, seen)
     model = model.moved(invert(first_from_world) @ model.camera_from_world[0])
-    model = adjust(Problem(model, only_poses), model, seen, 2.0, rounds=5)
+    model = adjust(Problem(model, only_poses), model, seen, _ROUGH_PX, rounds=5)
     return Problem(replace(model, lenses=usual), deviations), model, seen
 
 
@@ -185,14 +190,14 @@ def _first_table(model: RigParameters, mounting: np.ndarray, angles: np.ndarray)
     """A rough table, with its axis pointing up, and its scale."""
     boards, (before, after) = model.world_from_board, _neighbours(mounting).T
     moves, steps = boards[after] @ np.linalg.inv(boards[before]), angles[after] - angles[before]
-    short = steps <= 2.5 * np.median(steps)
+    short = steps <= _LONG_STEP * np.median(steps)
     per_degree = np.median(np.degrees(twists(moves[short])[:, :3]) / steps[short, None], axis=0)
     axis, scale = unit(per_degree), float(np.linalg.norm(per_degree))
     # The printed side of a flat board is up. With a standing one, the top of the picture is.
     into_paper = np.median(boards[:, :3, 2] @ axis)
     if (into_paper if abs(into_paper) > 0.5 else model.camera_from_world[0, 1, :3] @ axis) > 0:
         axis, scale = -axis, -scale
-    if abs(scale) < 0.01:
+    if abs(scale) < _LEAST_SCALE:
         return _Table(np.eye(4), boards, mounting, angles), 0.0
 
     turned = Rotation.from_rotvec(np.radians(scale * angles)[:, None] * axis).as_matrix()
@@ -218,7 +223,9 @@ def _fit(problem: Problem, model: RigParameters, seen: Observations, table: _Tab
     shape = np.zeros(SHAPE) if table.mounting.any() else shape_deviations(seen.board)
     expected = replace(problem.expected, motion=motion)
     problem = replace(problem, expected=expected, shape=shape, carry=table, motion=deviations, per_pose=stops)
-    return solve(problem, adjust(problem, model, seen, scale=20.0, rounds=20, tolerance=1e-3), seen)
+    return solve(
+        problem, adjust(problem, model, seen, scale=_FIRST_TABLE_PX, rounds=20, tolerance=ROUGH_TOLERANCE), seen
+    )
 
 
 def _surface(fit: Fit, table: _Table, height: float) -> tuple[np.ndarray, bool]:
@@ -264,7 +271,7 @@ def _judge(fit: Fit, table: _Table, calibration: Calibration, height: float) -> 
     if (level := grade(figures["stop_error_degrees"], STOP_ERROR_DEGREES)) != "good":
         text = f"The stops miss their angles by {figures['stop_error_degrees']:.2f} degrees RMS."
         findings.append(Finding(level, f"{text} The table may be losing steps, or the board slipping."))
-    if abs(abs(turntable.scale) - 1) > 0.02:
+    if abs(abs(turntable.scale) - 1) > _WRONG_GEARING:
         text = f"The table turns {abs(turntable.scale):.3f} degrees for each one commanded."
         findings.append(Finding("good", f"{text} Check the microstep jumpers and the gear ratio in the rig file."))
     if not flat:

@@ -31,6 +31,8 @@ TILT_DEGREES = (20.0, 8.0)
 FOCAL_SHARE_PER_PX = (0.03, 0.15)
 UNCERTAINTY_SHARE = (0.003, 0.05)  # Of the working volume's diagonal.
 MIN_COVERAGE = 0.25
+_USUAL_SIDE_PX = 2000  # The picture length that `HELD_OUT_PX` is stated for.
+_MANY_LOST = 0.2  # Of a camera's views. Blur and glare spoil fewer.
 
 
 class Finding(NamedTuple):
@@ -160,7 +162,7 @@ def _lens_findings(fit: Fit, cameras: dict[str, Any]) -> Iterator[Finding]:
 
 def held_out_limits(fit: Fit) -> tuple[float, float]:
     """`HELD_OUT_PX` for pictures of this fit's size."""
-    scale = max(1.0, np.max(fit.seen.sizes) / 2000)
+    scale = max(1.0, np.max(fit.seen.sizes) / _USUAL_SIDE_PX)
     return HELD_OUT_PX[0] * scale, HELD_OUT_PX[1] * scale
 
 
@@ -178,7 +180,7 @@ def _error_findings(fit: Fit, figures: dict[str, Any]) -> Iterator[Finding]:
     if views := [f"{seen.cameras[camera]} at {seen.poses[pose]}" for camera, pose in np.argwhere(lost)]:
         yield Finding("good", f"Views dropped because they disagree with the rest: {listed(views)}.")
     if moved := [
-        seen.cameras[c] for c in np.flatnonzero(lost.sum(axis=1) > np.maximum(2, 0.2 * seen.seen.sum(axis=1)))
+        seen.cameras[c] for c in np.flatnonzero(lost.sum(axis=1) > np.maximum(2, _MANY_LOST * seen.seen.sum(axis=1)))
     ]:
         yield Finding(
             "poor", f"Many views of {listed(moved)} disagree with the rest. It may have moved while calibrating."

@@ -11,6 +11,7 @@ from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, transform_points, unit
 
 MAX_SIDE = 32_768
+_ROUNDING = 2e-3  # By which a rotation that was saved with three decimals is not one.
 
 
 def distort(x: Any, y: Any, k: Any) -> tuple[Any, Any]:
@@ -62,7 +63,7 @@ class Camera:
         if min(matrix[0, 0], matrix[1, 1]) <= 0 or not np.allclose([matrix[1, 0], *matrix[2]], [0, 0, 0, 1]):
             return "matrix must be [[fx, skew, cx], [0, fy, cy], [0, 0, 1]] with fx and fy above zero"
         rotation = pose[:3, :3]
-        if np.abs(rotation @ rotation.T - np.eye(3)).max() > 2e-3 or not np.allclose(pose[3], [0, 0, 0, 1]):
+        if np.abs(rotation @ rotation.T - np.eye(3)).max() > _ROUNDING or not np.allclose(pose[3], [0, 0, 0, 1]):
             return "camera_from_world must be a rotation and a translation, with a last row of 0 0 0 1"
         if np.linalg.det(rotation) < 0:
             return "camera_from_world is mirrored: the world must be right-handed"

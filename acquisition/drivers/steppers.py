@@ -9,6 +9,7 @@ from phytoscan.core.errors import DeviceError, InputError
 
 MIN_SPEED, MAX_SPEED, MAX_ACCELERATION = 32, 8000, 1_000_000
 SWITCH_CLEAR_STEPS = 8
+HOMING_TURNS = 1.25  # a whole turn, and the switch's own width if the table starts on it
 
 
 class _Stepper(Device):
@@ -61,7 +62,7 @@ class StepperTurntable(_Stepper, Turntable):
     def home(self) -> None:
         self._homed_in = None
         if self.settings.home_switch:
-            farthest = round(self.settings.steps_per_turn * 1.25)
+            farthest = round(self.settings.steps_per_turn * HOMING_TURNS)
             if self._run(farthest, "HOME", farthest, SWITCH_CLEAR_STEPS).state == "MISSED":
                 raise DeviceError("turntable: the home switch did not open and close in a whole turn")
             # Zero lies past the switch, so that the table never has to back up through its backlash.

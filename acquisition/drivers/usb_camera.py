@@ -15,6 +15,8 @@ WARM_UP_FRAMES = 3  # Some cameras take controls only once they stream.
 UNMEASURED_SETTLE_FRAMES = 5
 MAX_SETTLE_FRAMES = 30
 MIN_CONTRAST = 2.0  # grey levels, over the whole frame
+SETTLED_SHARE = 0.05  # of the change, within which a frame shows the new pattern
+FLICKER = 0.25  # grey levels by which a steady frame's mean varies
 
 
 def _open_v4l2(device: int | str) -> Any:
@@ -135,7 +137,7 @@ class UsbCamera(CameraArray):
                     f"{self.name}: it does not see the projector's light, so its delay cannot be measured. "
                     "Hold something pale in the beam, or set settle_frames"
                 )
-            unsettled = np.flatnonzero(np.abs(levels - levels[-1]) > max(0.05 * contrast, 0.25))
+            unsettled = np.flatnonzero(np.abs(levels - levels[-1]) > max(SETTLED_SHARE * contrast, FLICKER))
             delays.append(int(unsettled[-1]) + 1 if unsettled.size else 0)
         if max(delays) > MAX_SETTLE_FRAMES * 2 // 3:
             raise DeviceError(f"{self.name}: its brightness does not settle; the exposure is not really locked")

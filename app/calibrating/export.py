@@ -15,6 +15,8 @@ from phytoscan.core.formats.numbering import view_numbers
 from phytoscan.core.formats.outputs import check_outputs
 from phytoscan.core.geometry import invert
 
+_NEGLIGIBLE_SKEW_PX = 0.05  # Over the picture's height: less than a calibration's own error.
+
 log = logging.getLogger(__name__)
 
 
@@ -42,7 +44,7 @@ def export_calibration(calibration: Calibration | PathLike, to: str, output: Pat
 
 def _without_skew(camera: Camera) -> tuple[float, float, float, float]:
     (fx, skew, cx), (_, fy, cy) = camera.matrix[:2].tolist()
-    if abs(skew) * camera.size[1] / fy > 0.05:
+    if abs(skew) * camera.size[1] / fy > _NEGLIGIBLE_SKEW_PX:
         raise InputError(f"camera {camera.name} has skewed pixels, which this format cannot hold")
     return fx, fy, cx, cy
 

@@ -28,6 +28,11 @@ SETS = 5
 DARK_LEVEL = 60  # Of 255, for the brightest parts of a picture.
 CLIPPED_LEVEL = 254
 COLOUR_CAST = 1.2  # The strongest channel of a white backlight over its weakest.
+BACKLIT_CLIPPED = 0.98  # Of a booth's picture. With more clipped, the plant is washed out too.
+LIT_CLIPPED = 0.005  # Of a picture under the projector: glints.
+LEAST_SWING = 20  # Levels by which the patterns change a lit pixel.
+FEWEST_LIT = 30  # Pixels. Fewer may be noise.
+LINEAR_WITHIN = 0.05  # Of white: how far from a half the sinusoids of a linear rig average.
 Ask = Callable[[str], bool]
 
 
@@ -144,7 +149,7 @@ def _exposure(name: str, grey: np.ndarray, backlit: bool) -> Finding:
     detail = f"{grey.shape[1]}x{grey.shape[0]}, brightest parts at {bright:.0f} of 255, {clipped:.1%} clipped"
     if bright < DARK_LEVEL:
         return Finding(name, "warning", f"{detail}: too dark; check the light, the lens cap and exposure_ms")
-    if clipped > (0.98 if backlit else 0.005):
+    if clipped > (BACKLIT_CLIPPED if backlit else LIT_CLIPPED):
         return Finding(name, "warning", f"{detail}: too bright; close the aperture")
     return Finding(name, "ok", detail)
 
@@ -164,8 +169,8 @@ def _patterns(rig: Rig) -> Iterator[Finding]:
     for name, shots in rig.take_patterns().items():
         stack = np.stack([as_grey(as_rgb8(shot.pixels))[::2, ::2] for shot in shots]).astype(np.float32)
         low, span = stack.min(axis=0), np.ptp(stack, axis=0)
-        lit = (span > 20) & (low + span < CLIPPED_LEVEL)
-        if lit.sum() < 30:
+        lit = (span > LEAST_SWING) & (low + span < CLIPPED_LEVEL)
+        if lit.sum() < FEWEST_LIT:
             yield Finding("patterns", "failed", f"{name} sees no patterns. Put something pale on the table")
             continue
         again = rig.retaken - retaken
@@ -175,7 +180,7 @@ def _patterns(rig: Rig) -> Iterator[Finding]:
         phase = next((block for block in sequence.blocks if isinstance(block, Phase)), None)
         if phase and sequence.find("white") is not None and sequence.find("black") is not None:
             middle = float(np.median((stack[sequence.indices(phase)].mean(axis=0) - low)[lit] / span[lit]))
-            bent = abs(middle - 0.5) > 0.05
+            bent = abs(middle - 0.5) > LINEAR_WITHIN
             cause = ": there is a tone curve, which six or more phase steps put up with" if bent else ""
             yield Finding("linearity", "warning" if bent else "ok", f"sinusoids average {middle:.2f} of white{cause}")
 

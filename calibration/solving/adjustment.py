@@ -15,6 +15,19 @@ OUTLIER_SIGMAS = 5.0
 MIN_NOISE_PX = 0.01
 _RAYLEIGH_MEDIAN = 1.1774  # The median length of a 2D error whose coordinates have a deviation of one.
 _SHARED = CAMERA + SHAPE  # The unknowns that a view shares with others.
+_VIEWS_A_THREAD = 100  # Fewer are not worth handing out.
+_FIRST_DAMPING = 1e-7  # Of the diagonal. The start is good, so the first step is nearly Gauss-Newton's.
+_MOST_DAMPING = 1e6  # A step that is damped more moves nothing.
+_STIFFENING = 30  # The factor on the damping after a step that fails.
+_EASING = 10  # Its divisor after one that succeeds.
+ROBUST_SIGMAS = 4  # Times the noise: the error past which a corner starts to count less.
+_ROBUST_ROUNDS = 25  # Steps at most under one scale of the loss.
+ROUGH_TOLERANCE = 1e-3  # The share of the cost that a step must gain, in a fit that need not be final.
+_TIGHTENINGS = 6  # Of the loss, at most: enough from hundreds of pixels down to the noise.
+_SETTLED_NOISE = 0.7  # Of the noise before. If it falls by less, the loss is tight enough.
+_SETTLED_SHARE = 1e-3  # Of the corners. If fewer change between kept and rejected, another fit is not needed.
+_NEVER_OUTLIER_PX = 0.5  # A corner this near is kept, however small the noise.
+_LEAST_KEPT = 0.4  # Of a view's corners. With fewer, the view itself is wrong.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +74,9 @@ class NormalEquations:
     """The Gauss-Newton system at a model, as blocks: shared unknowns, board poses, and what couples the two."""
 
     def __init__(self, problem: Problem, model: RigParameters, seen: Observations, weights: np.ndarray):
-        grams = np.concatenate(parallel_ranges(_grams, len(seen.edges) - 1, model, seen, weights, grain=100))
+        grams = np.concatenate(
+            parallel_ranges(_grams, len(seen.edges) - 1, model, seen, weights, grain=_VIEWS_A_THREAD)
+        )
         camera, pose = seen.camera[seen.edges[:-1]], seen.pose[seen.edges[:-1]]
         count, poses = len(problem.deviations), len(seen.poses)
         shape = np.broadcast_to(CAMERA * len(seen.cameras) + np.arange(SHAPE), (len(camera), SHAPE))
@@ -140,11 +155,11 @@ def adjust(
         loss = squares if np.isinf(scale) else scale**2 * np.log1p(squares / scale**2)
         return loss.sum() + problem.precision @ model.minus(problem.expected) ** 2, 1 / (1 + squares / scale**2)
 
-    (cost, weights), damping = evaluate(model), 1e-7
+    (cost, weights), damping = evaluate(model), _FIRST_DAMPING
     for _ in range(rounds):
         equations = NormalEquations(problem, model, seen, weights)
         while True:
-            if damping > 1e6:
+            if damping > _MOST_DAMPING:
                 return model
             try:
                 trial = _stepped(problem, model, *equations.step(damping))
@@ -153,9 +168,9 @@ def adjust(
                     break
             except (LinAlgError, ValueError):
                 pass  # Not positive definite or not finite, which more damping cures.
-            damping *= 30
+            damping *= _STIFFENING
         model, weights, gain, cost = trial, new_weights, cost - new_cost, new_cost
-        damping = max(damping / 10, 1e-12)
+        damping = max(damping / _EASING, 1e-12)
         if gain <= tolerance * cost + 1e-12:
             break
     return model
@@ -180,17 +195,19 @@ def rms(errors: np.ndarray) -> float:
 def solve(problem: Problem, model: RigParameters, seen: Observations) -> Fit:
     """Adjust with a loss that tightens as the fit improves, reject the outliers, and finish by least squares."""
     noise = noise_of(residuals(model, seen))
-    for _ in range(6):
+    for _ in range(_TIGHTENINGS):
         problem = replace(problem, noise=noise)
-        model = adjust(problem, model, seen, scale=4 * noise, rounds=25, tolerance=1e-3)
+        model = adjust(
+            problem, model, seen, scale=ROBUST_SIGMAS * noise, rounds=_ROBUST_ROUNDS, tolerance=ROUGH_TOLERANCE
+        )
         noise, before = noise_of(residuals(model, seen)), noise
-        if noise > 0.7 * before:
+        if noise > _SETTLED_NOISE * before:
             break
     errors, kept = residuals(model, seen), np.zeros(len(seen), bool)
     problem = replace(problem, noise=max(noise, _shared_noise(errors, seen)))
     for _ in range(3):
         kept, before_kept = _inliers(residuals(model, seen), seen), kept
-        if (kept != before_kept).mean() < 1e-3:
+        if (kept != before_kept).mean() < _SETTLED_SHARE:
             kept = before_kept
             break
         model = adjust(problem, model, seen.where(kept))
@@ -210,9 +227,9 @@ def _inliers(errors: np.ndarray, seen: Observations) -> np.ndarray:
     """Rows within their camera's usual error. A view that is mostly outliers goes whole."""
     limits = np.zeros(len(seen.cameras))
     for camera in np.unique(seen.camera):
-        limits[camera] = max(OUTLIER_SIGMAS * noise_of(errors[seen.camera == camera]), 0.5)
+        limits[camera] = max(OUTLIER_SIGMAS * noise_of(errors[seen.camera == camera]), _NEVER_OUTLIER_PX)
     kept, counts = np.linalg.norm(errors, axis=1) <= limits[seen.camera], np.diff(seen.edges)
-    return kept & np.repeat(np.add.reduceat(kept, seen.edges[:-1], dtype=int) >= 0.4 * counts, counts)
+    return kept & np.repeat(np.add.reduceat(kept, seen.edges[:-1], dtype=int) >= _LEAST_KEPT * counts, counts)
 
 
 def covariance(fit: Fit) -> np.ndarray:

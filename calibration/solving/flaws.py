@@ -9,6 +9,9 @@ from phytoscan.calibration.solving.initial import half_turns
 from phytoscan.calibration.solving.model import SHIFT, RigParameters, apply, board_points, camera_derivatives, project
 from phytoscan.calibration.solving.observations import Observations
 
+_ROUGHNESSES = np.geomspace(1e-4, 0.02, 12)  # In squares: the bumps tried, from etched glass to creased paper.
+_USUAL_ROUGHNESS = 0.005  # In squares: that of paper glued to a board.
+
 
 def solve_with_flaws(problem: Problem, model: RigParameters, seen: Observations) -> Fit:
     """`solve`, letting each point of the board move as far as its errors repeat from pose to pose."""
@@ -17,7 +20,7 @@ def solve_with_flaws(problem: Problem, model: RigParameters, seen: Observations)
     fit = solve(problem, model, seen)
     kept, model = seen.where(fit.kept), fit.model
     (normal, pull), noise = _by_point(model, kept), noise_of(fit.errors)
-    options = np.r_[0, seen.board.square * np.geomspace(1e-4, 0.02, 12)]
+    options = np.r_[0, seen.board.square * _ROUGHNESSES]
     evidence = [_evidence(normal, pull, roughness, noise) for roughness in options]
     # A board is taken to be smooth unless it is plainly not.
     if max(evidence) < len(normal):
@@ -79,7 +82,9 @@ def _same_way_round(fit: Fit) -> tuple[RigParameters, Observations]:
             options = [
                 (total_normal + n, total_pull + p) for n, p in zip(normals[:, pose], pulls[:, pose], strict=True)
             ]
-            chosen[pose] = np.argmax([_evidence(*option, 0.005 * seen.board.square, noise) for option in options])
+            chosen[pose] = np.argmax(
+                [_evidence(*option, _USUAL_ROUGHNESS * seen.board.square, noise) for option in options]
+            )
             total_normal, total_pull = options[chosen[pose]]
     boards = fit.model.world_from_board @ np.linalg.inv(turns)[chosen]
     return replace(fit.model, world_from_board=boards), replace(

@@ -17,6 +17,7 @@ from phytoscan.core.camera import Camera, distort
 CAMERA = 15
 TURN, SHIFT, POSE, LENS = slice(0, 3), slice(3, 6), slice(0, 6), slice(6, 15)
 SHAPE = 9
+_NEAREST_MM = 1e-3  # A trial step may put a point behind its camera. It is taken to lie this far in front.
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +124,7 @@ def board_points(board: Board) -> np.ndarray:
 def project(lenses: np.ndarray, local: np.ndarray) -> np.ndarray:
     """(..., 2) pixels of camera-frame points (..., 3) through `lenses` (..., 9)."""
     f, aspect, cx, cy, *coefficients = np.moveaxis(lenses, -1, 0)
-    depth = np.maximum(local[..., 2], 1e-3)
+    depth = np.maximum(local[..., 2], _NEAREST_MM)
     x, y = distort(local[..., 0] / depth, local[..., 1] / depth, [*coefficients, *[0.0] * 7])
     return np.stack([f * x + cx, f * aspect * y + cy], axis=-1)
 
@@ -137,7 +138,7 @@ def residuals(model: RigParameters, seen: Observations) -> np.ndarray:
 def camera_derivatives(lenses: np.ndarray, local: np.ndarray) -> np.ndarray:
     """(n, 2, 15) derivatives of `project` by a camera's unknowns. Those by its shift are also those by the point."""
     f, aspect, _, _, k1, k2, p1, p2, k3 = lenses.T
-    near = 1 / np.maximum(local[:, 2], 1e-3)
+    near = 1 / np.maximum(local[:, 2], _NEAREST_MM)
     x, y = local[:, 0] * near, local[:, 1] * near
     r2 = x * x + y * y
     radial, slope = 1 + r2 * (k1 + r2 * (k2 + r2 * k3)), 2 * (k1 + r2 * (2 * k2 + 3 * r2 * k3))

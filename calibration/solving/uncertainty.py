@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phytoscan.calibration.solving.adjustment import Fit, adjust
+from phytoscan.calibration.solving.adjustment import ROUGH_TOLERANCE, Fit, adjust
 from phytoscan.calibration.solving.flaws import fit_bumps
 from phytoscan.calibration.solving.model import CAMERA, LENS, SHIFT, RigParameters, apply, camera_derivatives, residuals
 from phytoscan.core.camera import Camera
@@ -14,6 +14,7 @@ CONFIDENCE = 0.99
 # An error that every pose shares leaves no residual. The corner finder has this much under a strong lens.
 BIAS_PX = 0.02
 _DRAWS = 1000  # Enough to place the 99th percentile.
+_ROUNDS = 10  # Steps at most for a fold, which starts from the whole fit.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,12 @@ def cross_check(fit: Fit) -> CrossCheck:
     for fold in np.array_split(poses, min(FOLDS, len(poses))):
         out = np.isin(seen.pose, fold)
         rest = seen.where(fit.kept & ~out)
-        model = adjust(problem, fit_bumps(problem, fit.model, rest), rest, rounds=10, tolerance=1e-3)
+        model = adjust(problem, fit_bumps(problem, fit.model, rest), rest, rounds=_ROUNDS, tolerance=ROUGH_TOLERANCE)
         changes.append(model.minus(fit.model))
         tested = seen.where(fit.kept & out)
-        errors[fit.kept & out] = residuals(adjust(frozen, model, tested, rounds=10, tolerance=1e-3), tested)
+        errors[fit.kept & out] = residuals(
+            adjust(frozen, model, tested, rounds=_ROUNDS, tolerance=ROUGH_TOLERANCE), tested
+        )
     return CrossCheck(errors, np.array(changes))
 
 

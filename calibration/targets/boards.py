@@ -25,6 +25,8 @@ DICTIONARIES = {name[5:].lower(): getattr(cv2.aruco, name) for name in dir(cv2.a
 
 _NUMBER = r"\d+\.?\d*|\.\d+"
 _SPEC = re.compile(rf"(\w+):(\d+)x(\d+):({_NUMBER})(?:mm)?(?::({_NUMBER})(?:mm)?)?(?::(?:dict_)?(\w+))?")
+_MARKER_SHARE = 0.7  # Of a square. It leaves a white strip along which corners are refined.
+_DOT_SHARE = 0.5  # Of the dots' spacing.
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Board:
 
     def __post_init__(self) -> None:
         if not self.marker:
-            object.__setattr__(self, "marker", self.square * (0.7 if self.kind == "charuco" else 0.5))
+            object.__setattr__(self, "marker", self.square * (_MARKER_SHARE if self.kind == "charuco" else _DOT_SHARE))
         if self.kind not in KINDS:
             raise InputError(f"board: the kind is one of {', '.join(KINDS)}, not {self.kind!r}")
         if not (3 <= self.columns <= MAX_SIDE and 3 <= self.rows <= MAX_SIDE):

@@ -6,11 +6,32 @@ import cv2
 import numpy as np
 
 from phytoscan.calibration.targets.boards import Board
-from phytoscan.calibration.targets.subpixel import paper_colour, refine_corners, refine_dots
+from phytoscan.calibration.targets.subpixel import SATURATED, paper_colour, refine_corners, refine_dots
 from phytoscan.core.formats.images import as_grey
 
 MIN_CORNERS = 4
 _SEARCH_SIDE = 2000  # Pixels. Larger pictures are searched reduced, and refined whole.
+_LEAST_REFINED = 0.5  # Of the points. If fewer prove to be corners, the board was imagined.
+_BRIGHTEST = 0.998  # The quantile taken for a picture's highest value, which leaves out glints.
+_DARKEST_WHITE = 8.0  # Grey levels. A darker picture is not stretched further, since only its noise would grow.
+_WINDOWS = 200  # The threshold's window reaches this many times along a picture: about a marker's bit.
+_MARKER_GAP = 0.02  # Of a marker's perimeter. OpenCV's default merges a marker with the square around it.
+_LEAST_PERIMETER_PX = 36  # A smaller marker has under two pixels a bit.
+_SMALL_MARKER_PX = 20  # The side below which the wide window blurs a marker's bits together.
+_SMALL_MARKER_GAP = 0.08  # Of its perimeter. Several windows find a small marker more than once.
+_CORNER_GAP = 0.35  # Of the distance between two markers: how far they may disagree on their corner.
+_HALVED_FROM_PX = 600  # The shorter side from which a chessboard still shows at half the size.
+_LEAST_DOT_AREA = 12  # Pixels. A smaller blob is noise.
+# The first threshold and its step in grey levels, coarser than OpenCV's to save time; and the gap in pixels.
+_BLOB_SEARCH = 40, 30, 4
+_DARK = 0.12  # Of full scale, for the highlights.
+_MUCH_CLIPPED = 0.2  # Of the picture.
+_INK = 0.25  # Of full scale: what printed black stays under.
+_NO_INK = 0.01  # Of the picture. Any board has more black.
+_FAINTEST_EDGE = 25  # Grey levels over twelve pixels, in a picture of full contrast.
+_SHARP = 0.35  # Of that change: what a sharp edge shows within two pixels, at least.
+_FEWEST_OTHER_CORNERS = 16  # Fewer may be any chequered thing.
+_FEWEST_OTHER_MARKERS = 6  # Fewer may be read in any dictionary by chance.
 
 Found = tuple[np.ndarray, np.ndarray] | None
 
@@ -61,7 +82,7 @@ def detect_board(image: np.ndarray, board: Board, legacy: bool = False) -> Detec
         return rough
     pixels = (refine_dots if board.kind == "dots" else refine_corners)(grey, board, rough.ids, rough.pixels)
     good = np.isfinite(pixels[:, 0])
-    if good.mean() < 0.5:
+    if good.mean() < _LEAST_REFINED:
         return nothing
     return Detection(rough.ids[good], pixels[good], size, paper_colour(image, board, rough.ids, rough.pixels), legacy)
 
@@ -72,20 +93,20 @@ def _search_picture(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     small = grey
     if factor > 1 and min(grey.shape) >= factor:
         small = cv2.resize(grey, (grey.shape[1] // factor, grey.shape[0] // factor), interpolation=cv2.INTER_AREA)
-    bright = max(float(np.quantile(small[::8, ::8], 0.998)), 8.0)
+    bright = max(float(np.quantile(small[::8, ::8], _BRIGHTEST)), _DARKEST_WHITE)
     return cv2.convertScaleAbs(small, alpha=255 / bright), np.divide(grey.shape, small.shape)[::-1]
 
 
 def _find_markers(grey: np.ndarray, board: Board) -> tuple[list[np.ndarray], np.ndarray]:
     """One threshold window, where OpenCV tries three, and a narrow one as well if the markers prove small."""
-    settings, window = cv2.aruco.DetectorParameters(), 2 * (max(grey.shape) // 200) + 5
+    settings, window = cv2.aruco.DetectorParameters(), 2 * (max(grey.shape) // _WINDOWS) + 5
     settings.adaptiveThreshWinSizeMin = settings.adaptiveThreshWinSizeMax = window
-    settings.minMarkerDistanceRate = 0.02  # The default merges a marker with the square around it.
-    settings.minMarkerPerimeterRate = 36 / max(grey.shape)
+    settings.minMarkerDistanceRate = _MARKER_GAP
+    settings.minMarkerPerimeterRate = _LEAST_PERIMETER_PX / max(grey.shape)
     outlines, ids, _ = cv2.aruco.ArucoDetector(board.markers, settings).detectMarkers(grey)
-    if outlines and np.median([cv2.contourArea(outline) for outline in outlines]) < 20**2:
+    if outlines and np.median([cv2.contourArea(outline) for outline in outlines]) < _SMALL_MARKER_PX**2:
         settings.adaptiveThreshWinSizeMin, settings.adaptiveThreshWinSizeStep = 3, max(2, (window - 3) // 2)
-        settings.minMarkerDistanceRate = 0.08
+        settings.minMarkerDistanceRate = _SMALL_MARKER_GAP
         outlines, ids, _ = cv2.aruco.ArucoDetector(board.markers, settings).detectMarkers(grey)
     ids = np.zeros(0, np.int32) if ids is None else np.ravel(ids)
     wanted = (ids < board.columns * board.rows // 2) & ((ids == ids[:, None]).sum(axis=1) == 1)
@@ -122,7 +143,7 @@ def _between_markers(
     pairs = np.flatnonzero(np.diff(corners) == 0)
     first, second = inner[pairs], inner[pairs + 1]
     span = np.linalg.norm(middles[first // 4, 0] - middles[second // 4, 0], axis=1)
-    agree = np.linalg.norm(squares[first] - squares[second], axis=1) < 0.35 * span + 1
+    agree = np.linalg.norm(squares[first] - squares[second], axis=1) < _CORNER_GAP * span + 1
     return corners[pairs][agree], (squares[first] + squares[second])[agree] / 2, int((~agree).sum())
 
 
@@ -135,7 +156,7 @@ def _facing(pixels: np.ndarray, board: Board) -> Found:
 
 def _find_chessboard(grey: np.ndarray, board: Board) -> Found:
     """Try the smaller, quicker picture first."""
-    for factor in (2, 1) if min(grey.shape) >= 600 else (1,):
+    for factor in (2, 1) if min(grey.shape) >= _HALVED_FROM_PX else (1,):
         small = cv2.resize(grey, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
         for flags in (0, cv2.CALIB_CB_EXHAUSTIVE | cv2.CALIB_CB_NORMALIZE_IMAGE) if min(small.shape) >= 32 else ():
             found, corners, counts = cv2.findChessboardCornersSBWithMeta(small, board.grid, flags | cv2.CALIB_CB_LARGER)
@@ -149,8 +170,8 @@ def _find_chessboard(grey: np.ndarray, board: Board) -> Found:
 
 def _find_dots(grey: np.ndarray, board: Board) -> Found:
     settings = cv2.SimpleBlobDetector.Params()
-    settings.minArea, settings.maxArea = 12, max(12, grey.size / len(board.points))
-    settings.minThreshold, settings.thresholdStep, settings.minDistBetweenBlobs = 40, 30, 4
+    settings.minArea, settings.maxArea = _LEAST_DOT_AREA, max(_LEAST_DOT_AREA, grey.size / len(board.points))
+    settings.minThreshold, settings.thresholdStep, settings.minDistBetweenBlobs = _BLOB_SEARCH
     blobs = cv2.SimpleBlobDetector.create(settings)
     for picture in (grey, 255 - grey):
         for flags in (cv2.CALIB_CB_SYMMETRIC_GRID, cv2.CALIB_CB_SYMMETRIC_GRID | cv2.CALIB_CB_CLUSTERING):
@@ -167,19 +188,19 @@ def explain_miss(image: np.ndarray, board: Board) -> str:
     if hint := _other_board(search, board):
         return hint
     levels = grey[::4, ::4] / np.iinfo(grey.dtype).max
-    if (bright := np.quantile(levels, 0.99)) < 0.12:
+    if (bright := np.quantile(levels, 0.99)) < _DARK:
         return f"the picture is dark (its highlights reach {bright:.0%} of full scale)"
-    if (clipped := np.mean(levels > 0.98)) > 0.2 and np.mean(levels < 0.25) < 0.01:
+    if (clipped := np.mean(levels > SATURATED)) > _MUCH_CLIPPED and np.mean(levels < _INK) < _NO_INK:
         return f"the picture is saturated ({clipped:.0%} of it is white)"
     # Across a sharp edge most of the change over twelve pixels happens within two.
     smooth = cv2.GaussianBlur(search, (0, 0), 0.7)
     near, far = (
-        np.quantile(cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((side, side)))[::2, ::2], 0.998)
+        np.quantile(cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((side, side)))[::2, ::2], _BRIGHTEST)
         for side in (3, 13)
     )
-    if far < 25:
+    if far < _FAINTEST_EDGE:
         return "the picture is blank or wholly blurred"
-    if near < 0.35 * far:
+    if near < _SHARP * far:
         return "the picture is blurred"
     counted = {"charuco": "squares", "chessboard": "inner corners", "dots": "dots"}[board.kind]
     return (
@@ -190,14 +211,14 @@ def explain_miss(image: np.ndarray, board: Board) -> str:
 def _other_board(grey: np.ndarray, board: Board) -> str | None:
     if board.kind == "chessboard" and min(grey.shape) >= 32:
         found, _, counts = cv2.findChessboardCornersSBWithMeta(grey, (3, 3), cv2.CALIB_CB_LARGER)
-        if found and counts.size >= 16 and sorted(counts.shape) != sorted(board.grid):
+        if found and counts.size >= _FEWEST_OTHER_CORNERS and sorted(counts.shape) != sorted(board.grid):
             shown = f"{max(counts.shape)}x{min(counts.shape)}"
             return f"the picture shows {shown} inner corners, not {board.columns}x{board.rows}"
     if board.kind == "charuco":
         families = ("4x4_1000", "5x5_1000", "6x6_1000", "7x7_1000", "aruco_original", "apriltag_36h11")
         for name in families:
             other = Board("charuco", 30, 30, 1.0, dictionary=name)
-            if len(_find_markers(grey, other)[1]) >= 6:
+            if len(_find_markers(grey, other)[1]) >= _FEWEST_OTHER_MARKERS:
                 if name[:3] != board.dictionary[:3]:
                     return f"its markers are of the dictionary {name}, which belongs at the end of --board"
                 if _find_charuco(grey, board)[0] is None:

@@ -8,7 +8,7 @@ import numpy as np
 from phytoscan.calibration.response import response_from_fringes
 from phytoscan.calibration.targets.boards import Board
 from phytoscan.calibration.targets.detection import Detection, detect_board, explain_miss
-from phytoscan.calibration.targets.subpixel import local_homographies, pixel_offsets
+from phytoscan.calibration.targets.subpixel import SATURATED, local_homographies, pixel_offsets
 from phytoscan.core.errors import InputError
 from phytoscan.core.patterns.check import Frames, find_bad_frame, full_scale
 from phytoscan.core.patterns.sequence import PatternSequence
@@ -16,6 +16,17 @@ from phytoscan.reconstruction.structured_light.decoding.stack import Decoded, De
 
 _REACH = 1.0  # Squares on each side of a corner whose pixels count.
 _SAMPLES = 41  # Along each side of that patch.
+_LEAST_LIT = 0.3  # Of the corners. If fewer decode, the patterns are not on the board.
+_MARGIN = 1.5  # Times the patch's reach: what is kept round the board, to allow for perspective.
+_PAPER = 0.75  # The quantile of a board's brightness that is white paper, since half is ink.
+_CONTRAST = 0.2  # Of the paper's brightness: the least swing that is decoded. Ink gives less.
+_HOMOGRAPHY_POINTS = 2000  # More do not change it.
+_FEWEST_POINTS = 50  # With fewer decoded samples, no plane can be told from chance.
+_ON_PLANE_PX = 4.0  # Projector pixels by which lens distortion bends the codes off one homography.
+_WRONG_STRIPE_PX = 10  # A sample that lies further off was decoded to another stripe.
+_LEAST_NOISE_PX = 0.02  # No code is finer.
+_LEAST_DECODED = 0.1  # Of a corner's patch.
+_MOST_NOISE_PX = 1.5  # A noisier patch gives no usable corner.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +67,8 @@ def read_lit_board(frames: Frames, sequence: PatternSequence, board: Board) -> L
     thrown = _thrown_corners(decoded, board, found.ids, pixels)
     good = np.isfinite(thrown[:, 0])
     lit = Detection(found.ids[good], thrown[good], sequence.size)
-    if good.mean() < 0.3 or not lit.usable(board):
-        if paper > 0.98:
+    if good.mean() < _LEAST_LIT or not lit.usable(board):
+        if paper > SATURATED:
             return LitBoard(found, unlit, "the patterns cannot be read on the board: the pictures are saturated")
         cause = "it may be outside the projector's picture, or the frames out of order (rows and columns swapped?)"
         return LitBoard(found, unlit, f"the patterns on the board do not decode to a plane: {cause}")
@@ -75,15 +86,15 @@ def _around_board(
     stack: np.ndarray, picture: np.ndarray, board: Board, found: Detection
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The stack cropped to the board, its corners in that crop, and its brightness as a share of full scale."""
-    margin = 1.5 * _REACH * np.abs(local_homographies(board, found.ids, found.pixels)[:, :2, :2]).max()
+    margin = _MARGIN * _REACH * np.abs(local_homographies(board, found.ids, found.pixels)[:, :2, :2]).max()
     left, top = corner = np.maximum(found.pixels.min(axis=0) - margin, 0).astype(int)
     right, bottom = (found.pixels.max(axis=0) + margin).astype(int) + 1
-    paper = float(np.quantile(picture[top:bottom:4, left:right:4], 0.75)) / full_scale(stack)
+    paper = float(np.quantile(picture[top:bottom:4, left:right:4], _PAPER)) / full_scale(stack)
     return np.ascontiguousarray(stack[:, top:bottom, left:right]), found.pixels - corner, paper
 
 
 def _decode(stack: np.ndarray, sequence: PatternSequence, paper: float) -> Decoded:
-    return decode(stack, sequence, settings=DecodeSettings(contrast=float(np.clip(0.2 * paper, 0.002, 0.1))))
+    return decode(stack, sequence, settings=DecodeSettings(contrast=float(np.clip(_CONTRAST * paper, 0.002, 0.1))))
 
 
 def _thrown_corners(decoded: Decoded, board: Board, ids: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -99,10 +110,10 @@ def _thrown_corners(decoded: Decoded, board: Board, ids: np.ndarray, pixels: np.
     at = where[..., 1], where[..., 0]
     codes, trust = np.stack([decoded.columns[at], decoded.rows[at]], axis=-1), decoded.confidence[at]
     valid = np.isfinite(codes[..., 0])
-    some = np.flatnonzero(valid)[:: max(1, valid.sum() // 2000)]
-    if len(some) < 50:
+    some = np.flatnonzero(valid)[:: max(1, valid.sum() // _HOMOGRAPHY_POINTS)]
+    if len(some) < _FEWEST_POINTS:
         return np.full(pixels.shape, np.nan)
-    mapping = cv2.findHomography(where.reshape(-1, 2)[some], codes.reshape(-1, 2)[some], cv2.RANSAC, 4.0)[0]
+    mapping = cv2.findHomography(where.reshape(-1, 2)[some], codes.reshape(-1, 2)[some], cv2.RANSAC, _ON_PLANE_PX)[0]
     if mapping is None:
         return np.full(pixels.shape, np.nan)
 
@@ -110,7 +121,7 @@ def _thrown_corners(decoded: Decoded, board: Board, ids: np.ndarray, pixels: np.
         return cv2.perspectiveTransform(points.reshape(-1, 1, 2).astype(float), mapping).reshape(points.shape)
 
     left_over = np.nan_to_num(codes - throw(where), nan=1e3)
-    valid &= np.abs(left_over).max(axis=2) < 10
+    valid &= np.abs(left_over).max(axis=2) < _WRONG_STRIPE_PX
     valid &= valid[:, ::-1]
     design = np.column_stack([np.ones(len(patch)), patch])
     base = valid * np.minimum(trust, trust[:, ::-1]) * np.exp(-(patch**2).sum(axis=1) / _REACH**2)
@@ -120,6 +131,6 @@ def _thrown_corners(decoded: Decoded, board: Board, ids: np.ndarray, pixels: np.
         planes = np.linalg.solve(weighted @ design + 1e-9 * np.eye(3), weighted @ left_over)
         misses = np.linalg.norm(left_over - design @ planes, axis=2)
         typical = (weights * misses).sum(axis=1) / (weights.sum(axis=1) + 1e-9)
-        weights = base / (1 + (np.maximum(misses, misses[:, ::-1]) / (3 * typical[:, None] + 0.02)) ** 2)
-    sure = (valid.mean(axis=1) > 0.1) & (typical < 1.5)
+        weights = base / (1 + (np.maximum(misses, misses[:, ::-1]) / (3 * typical[:, None] + _LEAST_NOISE_PX)) ** 2)
+    sure = (valid.mean(axis=1) > _LEAST_DECODED) & (typical < _MOST_NOISE_PX)
     return np.where(sure[:, None], throw(pixels) + planes[:, 0], np.nan)

@@ -7,6 +7,28 @@ from phytoscan.calibration.targets.boards import Board
 
 MAX_ASYMMETRY = 0.3
 _ARM_PX = 24.0  # How far from a corner its edges are read.
+_CHESSBOARD_MARGIN = 0.4  # Squares: clear of the next edge.
+_LONGEST_ARM = 0.6  # Squares. It ends well before the next corner.
+_ARM_WIDTH = 0.55  # Of the plain strip, so that a marker's blur stays out.
+_ARM_WIDTH_PX = 4  # Further from an edge there is no slope to read.
+_ALONG = 14  # Samples along an arm.
+_ACROSS = 6  # Samples across it.
+_BLURS_A_SQUARE = 50  # The smoothing's deviation is a square's side over this.
+_LEAST_BLUR_PX = 0.6  # It hides the pixel grid.
+_MOST_BLUR_PX = 1.5  # More would reach the markers.
+_ROUNDS = 10  # Steps at most. A true corner settles in three or four.
+_STILL_PX = 0.02  # A step below the corners' noise.
+_UNSETTLED_PX = 0.05  # A point that still moves so far is no corner.
+_LEAST_IN_FRAME = 0.3  # Of a corner's samples.
+_FURTHEST_PX = 3.0  # A corner may move this far from where it was found.
+_FURTHEST = 0.15  # Or this far in squares, if that is more.
+_DOT_SAMPLES = 41  # Across a dot and the paper round it.
+_DOT_BLUR_PX = 0.8  # It hides the pixel grid.
+_DOT_MIDDLE = 0.2  # Of the sampled radius: surely ink.
+_DOT_RIM = 0.9  # Of the same: surely paper.
+_PAPER_LEVEL = 0.2  # Of the way from paper to ink. Only the edge between the two levels counts, not shading.
+_INK_LEVEL = 0.8  # The same, for ink.
+SATURATED = 0.98  # Of full scale.
 
 
 def local_homographies(board: Board, ids: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -45,7 +67,7 @@ def _crop(grey: np.ndarray, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _margin(board: Board) -> float:
     """Width in squares of the plain strip on either side of an edge."""
-    return (1 - board.marker / board.square) / 2 if board.kind == "charuco" else 0.4
+    return (1 - board.marker / board.square) / 2 if board.kind == "charuco" else _CHESSBOARD_MARGIN
 
 
 def refine_corners(grey: np.ndarray, board: Board, ids: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -56,12 +78,14 @@ def refine_corners(grey: np.ndarray, board: Board, ids: np.ndarray, pixels: np.n
     homographies = local_homographies(board, ids, pixels)
     pitch = np.median(np.linalg.svd(homographies[:, :2, :2], compute_uv=False)[:, 1])
     # Longer arms would follow edges that the lens has bent.
-    reach, width = min(0.6, _ARM_PX / pitch), min(0.55 * _margin(board), 4 / pitch)
-    arm = np.stack(np.meshgrid(np.linspace(reach / 8, reach, 14), np.linspace(-width, width, 6)), -1).reshape(-1, 2)
+    reach, width = min(_LONGEST_ARM, _ARM_PX / pitch), min(_ARM_WIDTH * _margin(board), _ARM_WIDTH_PX / pitch)
+    arm = np.stack(np.meshgrid(np.linspace(reach / 8, reach, _ALONG), np.linspace(-width, width, _ACROSS)), -1).reshape(
+        -1, 2
+    )
     half = np.vstack([arm, arm[:, ::-1]])
     offsets = pixel_offsets(homographies, np.vstack([half, -half]))
     part, corner = _crop(grey, pixels[:, None] + offsets)
-    part = cv2.GaussianBlur(part, (0, 0), float(np.clip(pitch / 50, 0.6, 1.5)))
+    part = cv2.GaussianBlur(part, (0, 0), float(np.clip(pitch / _BLURS_A_SQUARE, _LEAST_BLUR_PX, _MOST_BLUR_PX)))
     slopes = [cv2.Sobel(part, cv2.CV_32F, *order, ksize=1, scale=0.5) for order in ((1, 0), (0, 1))]
     layers = cv2.merge([part, *slopes])
 
@@ -70,7 +94,7 @@ def refine_corners(grey: np.ndarray, board: Board, ids: np.ndarray, pixels: np.n
     inside = (where >= 2) & (where <= np.array(part.shape[::-1]) - 3)
     inside = inside[..., 0] & inside[..., 1]
     usable = (inside[:, :count] & inside[:, count:]).astype(np.float32)
-    for _ in range(10):
+    for _ in range(_ROUNDS):
         samples = _sample(layers, found[:, None].astype(np.float32) + offsets)
         difference = samples[:, :count] - samples[:, count:]
         level = (samples[:, :count, 0] + samples[:, count:, 0]) / 2
@@ -79,11 +103,13 @@ def refine_corners(grey: np.ndarray, board: Board, ids: np.ndarray, pixels: np.n
         weighted = (design * usable[..., None]).mT
         step = -np.linalg.solve(weighted @ design + 1e-3 * np.eye(4), weighted @ difference[..., :1])
         found = found + np.clip(step[:, :2, 0], -2, 2)
-        if (moving := np.abs(step[:, :2, 0]).max(axis=1)).max() < 0.02:
+        if (moving := np.abs(step[:, :2, 0]).max(axis=1)).max() < _STILL_PX:
             break
     left_over = (difference[..., 0] + (design @ step)[..., 0]) * usable
-    good = (moving < 0.05) & (left_over.std(axis=1) < MAX_ASYMMETRY * level.std(axis=1))
-    good &= (usable.mean(axis=1) > 0.3) & (np.linalg.norm(found + corner - pixels, axis=1) < max(3.0, 0.15 * pitch))
+    good = (moving < _UNSETTLED_PX) & (left_over.std(axis=1) < MAX_ASYMMETRY * level.std(axis=1))
+    good &= (usable.mean(axis=1) > _LEAST_IN_FRAME) & (
+        np.linalg.norm(found + corner - pixels, axis=1) < max(_FURTHEST_PX, _FURTHEST * pitch)
+    )
     return np.where(good[:, None], found + corner, np.nan)
 
 
@@ -91,16 +117,16 @@ def refine_dots(grey: np.ndarray, board: Board, ids: np.ndarray, pixels: np.ndar
     """(n, 2) images of the dots' centres, which under perspective are not the centres of their ellipses."""
     homographies = local_homographies(board, ids, pixels)
     reach = (board.marker / board.square + 1) / 4
-    disc = np.stack(np.meshgrid(*[np.linspace(-reach, reach, 41)] * 2), -1).reshape(-1, 2)
+    disc = np.stack(np.meshgrid(*[np.linspace(-reach, reach, _DOT_SAMPLES)] * 2), -1).reshape(-1, 2)
     disc = disc[np.linalg.norm(disc, axis=1) <= reach * 1.001]
     offsets = pixel_offsets(homographies, disc)
     part, corner = _crop(grey, pixels[:, None] + offsets)
-    part, found = cv2.GaussianBlur(part, (0, 0), 0.8), pixels - corner
+    part, found = cv2.GaussianBlur(part, (0, 0), _DOT_BLUR_PX), pixels - corner
     for _ in range(3):
         samples = _sample(part, found[:, None] + offsets)
-        dot = np.median(samples[:, np.linalg.norm(disc, axis=1) < 0.2 * reach], axis=1, keepdims=True)
-        paper = np.median(samples[:, np.linalg.norm(disc, axis=1) > 0.9 * reach], axis=1, keepdims=True)
-        ink = np.clip((samples - paper) / (dot - paper + 1e-6), 0.2, 0.8) - 0.2
+        dot = np.median(samples[:, np.linalg.norm(disc, axis=1) < _DOT_MIDDLE * reach], axis=1, keepdims=True)
+        paper = np.median(samples[:, np.linalg.norm(disc, axis=1) > _DOT_RIM * reach], axis=1, keepdims=True)
+        ink = np.clip((samples - paper) / (dot - paper + 1e-6), _PAPER_LEVEL, _INK_LEVEL) - _PAPER_LEVEL
         centroid = ink @ disc / (ink.sum(axis=1, keepdims=True) + 1e-9)
         found = found + (homographies[:, :2, :2] @ centroid[..., None])[..., 0]
     return found + corner
@@ -113,4 +139,4 @@ def paper_colour(image: np.ndarray, board: Board, ids: np.ndarray, pixels: np.nd
     samples = _sample(image, pixels[:, None] + pixel_offsets(local_homographies(board, ids, pixels), spots))
     diagonals = samples.reshape(len(ids), 2, 2, -1).mean(axis=2) / np.iinfo(image.dtype).max
     colour = np.broadcast_to(np.median(diagonals.max(axis=1), axis=0), 3)
-    return colour if colour.max() < 0.98 else np.full(3, np.nan)
+    return colour if colour.max() < SATURATED else np.full(3, np.nan)

@@ -18,6 +18,28 @@ Frames = np.ndarray | Sequence[np.ndarray]
 _GRID = 60_000  # Pixels to which the frames are thinned.
 _SAMPLES = 4000  # Lit pixels on which the rules are tested.
 _ENOUGH = 30  # Pixels. Fewer could break a rule by noise alone.
+_LEAST_SWING = 0.07  # Of full scale: a change that noise does not reach.
+_DIMMEST = 0.25  # Of the brightest pixels' swing. Less is light scattered from elsewhere.
+_UNRELATED = 0.1  # The correlation between neighbours below which a pixel shows only noise.
+_SOME_LIGHT = 0.15  # Of a pixel's swing, as are all the levels below: more than stray light gives.
+_BLACK_SHARE = 0.02  # Of the pixels. A frame that lights fewer is black.
+_UNLIKE = 0.1  # The difference between two frames that noise does not explain.
+_REPEAT_SHARE = 0.05  # Of the pixels. Two frames that differ in fewer are one picture.
+_LIT = 0.6  # A pixel that should be lit is at least this bright.
+_FAULTY_SHARE = 0.15  # Of the pixels: more than the plant's sway and edges put wrong.
+_UNLIT = 0.4  # One that should not is at most this bright.
+_BOTH_LIT = 1.7  # The sum of a plane and its inverse that no tone curve gives.
+_UNBALANCED_SHARE = 0.1  # Of the pixels.
+_CLEAR_MARGIN = 0.55  # The mean difference between a well resolved plane and its inverse.
+_NO_MARGIN = 0.08  # That between two copies of one frame.
+_DARK = 0.2  # The most that a pixel shows in a dark stripe.
+_STRAY_SHARE = 0.005  # Of the pixels: glints and noise.
+_DECIDED = 0.3  # From half lit: clearly in one stripe or the other.
+_SHARP_SHARE = 0.25  # Of the pixels. With fewer decided, a plane is blurred, and like any other such.
+_TWIN_SHARE = 0.01  # Of the pixels. Two planes that differ in fewer are one.
+_FOLDED_SHARE = 0.1  # Of the code's steps. The plant's own shape turns fewer backwards.
+_EXCESS = 0.25  # By which a phase block's frames may add up to more or less than they should.
+_PERIODIC_EXCESS = 0.15  # The same, for the part that repeats once in each period.
 
 
 @dataclass(frozen=True)
@@ -91,7 +113,7 @@ def _normalised_grid(frames: Frames) -> tuple[np.ndarray, np.ndarray, np.ndarray
     span = grid.max(axis=0) - low
     bright = np.partition(span.ravel(), -min(span.size, _ENOUGH))[-min(span.size, _ENOUGH)]
     top = full_scale(grid)
-    lit = span > max(0.07 * top, 0.25 * bright)
+    lit = span > max(_LEAST_SWING * top, _DIMMEST * bright)
     return (grid - low) / np.maximum(span, 1).astype(np.float32), lit, low + span >= top - (top >> 8)
 
 
@@ -100,19 +122,19 @@ def _only_noise(grid: np.ndarray, where: np.ndarray) -> bool:
     flat = grid.reshape(len(grid), -1)
     here, right, below = (flat.take(where + step, axis=1, mode="clip") for step in (0, 1, grid.shape[2]))
     here = here - here.mean(axis=0)
-    return bool(max(abs(np.sum(here * right)), abs(np.sum(here * below))) < 0.1 * np.sum(here * here))
+    return bool(max(abs(np.sum(here * right)), abs(np.sum(here * below))) < _UNRELATED * np.sum(here * here))
 
 
 def _symptom(light: np.ndarray, index: int) -> tuple[float, str] | None:
     """What looks wrong with a frame, with a rank: the lower, the more telling."""
-    if np.mean(light[index] > 0.15) < 0.02:
+    if np.mean(light[index] > _SOME_LIGHT) < _BLACK_SHARE:
         return 1 + float(light[index].mean()), "is black"
-    unlike = np.mean(np.abs(light - light[index]) > 0.1, axis=1)
+    unlike = np.mean(np.abs(light - light[index]) > _UNLIKE, axis=1)
     unlike[index] = 1
     # Before the first frame, the projector showed the last one of the previous stop.
-    if unlike[index - 1] < 0.05:
+    if unlike[index - 1] < _REPEAT_SHARE:
         return float(unlike[index - 1]), "repeats the frame before it: it was stored twice, or the projector was late"
-    return (2, f"repeats frame {unlike.argmin()}") if unlike.min() < 0.05 else None
+    return (2, f"repeats frame {unlike.argmin()}") if unlike.min() < _REPEAT_SHARE else None
 
 
 def _blame(light: np.ndarray, suspects: list[int]) -> BadFrame:
@@ -125,9 +147,9 @@ def _blame(light: np.ndarray, suspects: list[int]) -> BadFrame:
 
 def _flat_faults(light: np.ndarray, sequence: PatternSequence) -> Iterator[BadFrame]:
     white, black = sequence.find("white"), sequence.find("black")
-    if white is not None and np.mean(light[white] < 0.6) > 0.15:
+    if white is not None and np.mean(light[white] < _LIT) > _FAULTY_SHARE:
         yield _blame(light, [white])
-    if black is not None and np.mean(light[black] > 0.4) > 0.15:
+    if black is not None and np.mean(light[black] > _UNLIT) > _FAULTY_SHARE:
         yield _blame(light, [black])
 
 
@@ -136,10 +158,10 @@ def _pair_faults(light: np.ndarray, clipped: np.ndarray, sequence: PatternSequen
     for pair in zip(sequence.indices(gray), sequence.indices(gray, inverse=True), strict=True):
         plane, inverse = light[list(pair)]
         # A camera's tone curve lifts the sum of two half-lit pixels to about 1.5, and clipping to 2.
-        unbalanced = np.mean((plane + inverse < 0.6) | ((plane + inverse > 1.7) & ~clipped)) > 0.1
+        unbalanced = np.mean((plane + inverse < _LIT) | ((plane + inverse > _BOTH_LIT) & ~clipped)) > _UNBALANCED_SHARE
         margin = float(np.abs(plane - inverse).mean())
         # Blur fades the finest planes, but never from one plane to the next as quickly as this.
-        if unbalanced or (coarser > 0.55 and margin < 0.08):
+        if unbalanced or (coarser > _CLEAR_MARGIN and margin < _NO_MARGIN):
             yield _blame(light, sorted(pair))
         coarser = margin
 
@@ -156,9 +178,11 @@ def _plane_faults(grid: np.ndarray, lit: np.ndarray, sequence: PatternSequence, 
     flips = (before ^ after) ^ (before ^ after) >> 1
     edges = [np.count_nonzero(flips >> shift & 1) >= _ENOUGH for shift in range(len(bits))[::-1]]
     for step, plane in enumerate(planes):
-        dark, bright = np.mean(plane > 0.2) < 0.005, np.mean(plane < 0.6) < 0.005
-        sharp = np.mean(np.abs(plane - 0.5) > 0.3) > 0.25
-        twins = sharp and edges[step] and (np.mean(np.abs(planes[:step] - plane) > 0.15, axis=1) < 0.01).any()
+        dark, bright = np.mean(plane > _DARK) < _STRAY_SHARE, np.mean(plane < _LIT) < _STRAY_SHARE
+        sharp = np.mean(np.abs(plane - 0.5) > _DECIDED) > _SHARP_SHARE
+        twins = (
+            sharp and edges[step] and (np.mean(np.abs(planes[:step] - plane) > _SOME_LIGHT, axis=1) < _TWIN_SHARE).any()
+        )
         if twins or (dark and step > 0 and edges[step - 1]) or (bright and step > 1 and edges[step - 2]):
             yield _blame(light, [indices[step]])
         elif step == 0 and (dark or bright) and _folded(code, pairs, len(bits)):
@@ -171,7 +195,7 @@ def _folded(code: np.ndarray, pairs: tuple[np.ndarray, np.ndarray], planes: int)
     steps = max((np.diff(coarse, axis=1)[pairs[0]], np.diff(coarse, axis=0)[pairs[1]]), key=np.count_nonzero)
     up, down = np.count_nonzero(steps == 1), np.count_nonzero(steps == -1)
     at_middle = np.abs(coarse[:, 1:][pairs[0]] - ((1 << min(7, planes)) - 1) / 2) < 1
-    return bool(min(up, down) > max(_ENOUGH, 0.1 * (up + down)) and at_middle.sum() > _ENOUGH)
+    return bool(min(up, down) > max(_ENOUGH, _FOLDED_SHARE * (up + down)) and at_middle.sum() > _ENOUGH)
 
 
 def _phase_faults(light: np.ndarray, sequence: PatternSequence) -> Iterator[BadFrame]:
@@ -185,12 +209,12 @@ def _phase_faults(light: np.ndarray, sequence: PatternSequence) -> Iterator[BadF
         expected = 0.5 if anchored else np.median(means[:number] + means[number + 1 :], axis=0)
         excess = len(indices) * (means[number] - expected)
         excess -= np.median(excess) if anchored else 0
-        faulty = np.mean(np.abs(excess) > 0.25) > 0.15 and any(_symptom(light, index) for index in indices)
+        faulty = np.mean(np.abs(excess) > _EXCESS) > _FAULTY_SHARE and any(_symptom(light, index) for index in indices)
         if not faulty and block.length(extent) <= extent / 4:
             # A tone curve also leaves an excess, but not one that rises and falls once in each period.
             wave = np.exp(1j * np.repeat([block.shift(step) for step in range(block.steps)], block.repeats))
             turn = np.exp(1j * np.angle(wave @ light[indices]))
-            faulty = 2 * abs(np.mean((excess - excess.mean()) * turn)) > 0.15
+            faulty = 2 * abs(np.mean((excess - excess.mean()) * turn)) > _PERIODIC_EXCESS
         suspects += indices if faulty else []
     if suspects:
         yield _blame(light, suspects)

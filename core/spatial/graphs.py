@@ -12,6 +12,8 @@ from phytoscan.core.jit import kernel
 from phytoscan.core.spatial.grid import cell_keys, row_key, thin
 from phytoscan.core.spatial.sampling import search_tree
 
+_CELLS_A_REACH = 2.5  # One point of a part in each such cell finds a gap nearly as well as all of them.
+
 
 class Edges(NamedTuple):
     """Undirected edges: the indices of their two ends, and a cost each."""
@@ -118,7 +120,7 @@ def gap_edges(points: np.ndarray, part: np.ndarray, shortest: float, longest: fl
     found = [Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))]
     reach = shortest
     while len(part) and part.max() > 0 and reach < 2 * longest:
-        cells = thin(points, reach / 2.5)
+        cells = thin(points, reach / _CELLS_A_REACH)
         sample = np.unique(part.astype(np.int64) * len(cells.points) + cells.cell, return_index=True)[1]
         # Every such edge has an end outside the largest part.
         minor = sample[part[sample] != np.bincount(part).argmax()]

@@ -11,6 +11,7 @@ _BITS = 21  # For each axis, so a grid reaches a million cells each way from the
 REACH_CELLS = 1 << (_BITS - 1)
 FACE_OFFSET = 0.137  # Cells. It keeps faces off the planes of a voxel lattice, where rounding would pick the cell.
 _HASH = 0x2545F4914F6CDD1D
+_TABLE_ROOM = 1.3  # Slots for each point, at least, which keeps the searches in a hash table short.
 
 
 @kernel(inline="always")
@@ -67,7 +68,7 @@ def thin(points: np.ndarray, size: float) -> Cells:
 def _bin(points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each point's cell, and each cell's key and sums of x, y, z and 1, through an open hash table."""
     bits = 4
-    while 1 << bits < 1.3 * len(points):
+    while 1 << bits < _TABLE_ROOM * len(points):
         bits += 1
     table = np.full(1 << bits, -1, np.int32)
     cell, keys, sums = np.empty(len(points), np.int32), np.empty(len(points), np.int64), np.empty((len(points), 4))

@@ -6,6 +6,14 @@ import numpy as np
 
 from phytoscan.core.jit import kernel
 
+_TREE_POINTS = 30_000  # A surface is still a surface with so few, and their tree is built quickly.
+_LEAST_DISTINCT = 0.9  # Of the points. Below this, copies are removed first.
+_NEIGHBOURS = 12  # Enough that a lattice and a random scatter give the same spacing.
+_QUERIES = 600  # Points at which the spacing is measured.
+_SPARSER = 0.7  # The quantile of their spacings that stands for the sparser parts.
+_SPAN_POINTS = 5000  # Enough for the quantiles below.
+_STRAYS = 0.005  # Of the points, at each end of an axis.
+
 if TYPE_CHECKING:
     from scipy.spatial import cKDTree
 
@@ -45,20 +53,20 @@ def _scatter(bits: np.ndarray) -> np.ndarray:
 
 def spacing(points: np.ndarray) -> float:
     """The side in mm of the square of surface that one of `points` (N, 3) stands for, in the sparser parts."""
-    kept = points[subsample(points, 30_000)]
-    if len(np.unique(scatter(kept))) < 0.9 * len(kept):  # Copies of a point stand for no surface.
+    kept = points[subsample(points, _TREE_POINTS)]
+    if len(np.unique(scatter(kept))) < _LEAST_DISTINCT * len(kept):  # Copies of a point stand for no surface.
         points = np.unique(points, axis=0)
-        kept = points[subsample(points, 30_000)]
-    neighbours = min(12, len(kept) - 1)
+        kept = points[subsample(points, _TREE_POINTS)]
+    neighbours = min(_NEIGHBOURS, len(kept) - 1)
     if neighbours < 1:
         return 0.0
-    reach = search_tree(kept).query(points[subsample(points, 600)], [neighbours + 1])[0]
-    return float(np.quantile(reach, 0.7) * np.sqrt(np.pi / neighbours * len(kept) / len(points)))
+    reach = search_tree(kept).query(points[subsample(points, _QUERIES)], [neighbours + 1])[0]
+    return float(np.quantile(reach, _SPARSER) * np.sqrt(np.pi / neighbours * len(kept) / len(points)))
 
 
 def span(points: np.ndarray) -> float:
     """The diagonal in mm of the box round `points` (N, 3), with strays left out."""
-    low, high = np.quantile(points[subsample(points, 5000)], [0.005, 0.995], axis=0)
+    low, high = np.quantile(points[subsample(points, _SPAN_POINTS)], [_STRAYS, 1 - _STRAYS], axis=0)
     return float(np.linalg.norm(high - low))
 
 

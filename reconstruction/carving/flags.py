@@ -21,6 +21,7 @@ _NEAREST_MM = 200.0  # Few cameras stand nearer to a plant, and a booth in centi
 _POOR_COVERAGE = 0.6  # Of the usual silhouette. Seams and parts outside the volume cost less.
 _BLANK_SHARE = 1e-4  # Of the frame: noise.
 _BUMP_PX = 3.0  # A camera that was corrected by less, or by under four times the usual, did not move alone.
+_LEAST_OVERLAP = 0.1  # Of what the cameras see, along any axis. Bounds that hold less are a mistake.
 
 
 def coverage(camera: Camera, mask: np.ndarray, drawn: DepthMap) -> float:
@@ -70,7 +71,7 @@ def _why_empty(cameras: Sequence[Camera], masks: Sequence[np.ndarray], grid: Gri
     if blank:
         return f"the silhouette of {', '.join(blank)} is blank"
     overlap = np.minimum(grid.bounds[1], shared.bounds[1]) - np.maximum(grid.bounds[0], shared.bounds[0])
-    if (overlap < 0.1 * np.ptp(shared.bounds, axis=0)).any():
+    if (overlap < _LEAST_OVERLAP * np.ptp(shared.bounds, axis=0)).any():
         seen = " ".join(f"{value:.0f}" for value in shared.bounds.ravel())
         return f"the volume misses most of what the cameras see, which is {seen}. Bounds are in millimetres"
     return (

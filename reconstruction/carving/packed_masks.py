@@ -10,6 +10,7 @@ from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.views.lens_table import Lens
 
 CELL = 4
+_GOLDEN = 0.6180339887  # Its multiples, less their whole parts, never repeat.
 
 
 class Masks(NamedTuple):
@@ -174,7 +175,7 @@ def _pick(words: np.ndarray, out: np.ndarray) -> int:
             out[picked] = 32 * at + trailing_zeros(rest)
             picked += 1
             # The golden ratio moves each pick within its share, so that picks do not line up along a stem.
-            due = picked if wanted == total else int((picked + picked * 0.6180339887 % 1) * total / wanted)
+            due = picked if wanted == total else int((picked + picked * _GOLDEN % 1) * total / wanted)
         passed += here
     return picked
 

@@ -9,12 +9,13 @@ from phytoscan.reconstruction.carving.hull import CHUNK, Hull
 
 _SIDE = CHUNK + 4
 _FIELD, _BIAS = 20, 1 << 19
+_FALLOFF = 4.5  # Voxels squared: twice the variance of the weights, which smooths over the hull's steps.
 
 
 def _moment_table() -> np.ndarray:
     """[dz, dy, five bits along x]: the weighted offsets of those voxels, with x, y and z packed in one integer."""
     dz, dy, dx = np.mgrid[-2:3, -2:3, -2:3]
-    weight = np.rint(100 * np.exp(-(dx**2 + dy**2 + dz**2) / 4.5)).astype(np.int64)
+    weight = np.rint(100 * np.exp(-(dx**2 + dy**2 + dz**2) / _FALLOFF)).astype(np.int64)
     packed = weight * (dx + (dy << _FIELD) + (dz << 2 * _FIELD))
     return np.ascontiguousarray(packed @ (np.arange(32) >> np.arange(5)[:, None] & 1))
 

@@ -20,6 +20,7 @@ MANY_VIEWS = 20  # From so many on, a few views may be wrong about a voxel and t
 
 _QUORUM_CAP = 16  # Views that never agree by chance, if they are also half of all.
 _VOXEL_PX = 1.7  # The least that a voxel spans in the pictures. Finer ones only trace the pixels' staircase.
+_LATTICE = 25  # Points along each side of the space that is surveyed.
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,7 @@ def _survey(cameras: tuple[Camera, ...]) -> SharedVolume:
             f"the cameras stand {distance:.3g} mm from the plant, so the result would be empty. "
             "Their poses are probably in metres: import them with --units m"
         )
-    steps = 25
-    lattice = np.indices((steps,) * 3).reshape(3, -1) / (steps - 1)
+    lattice = np.indices((_LATTICE,) * 3).reshape(3, -1) / (_LATTICE - 1)
     bounds = np.array([middle - distance, middle + distance])
     # Each pass looks more closely at what the one before found.
     for _ in range(3):
@@ -134,7 +134,7 @@ def _survey(cameras: tuple[Camera, ...]) -> SharedVolume:
                 "the cameras have no space in common, so the result would be empty. Their poses may be inverted: "
                 "camera_from_world takes world points to a camera that looks along +z"
             )
-        seen, margin = points[:, counts >= quorum_of(most)], 1.5 * size / (steps - 1)
+        seen, margin = points[:, counts >= quorum_of(most)], 1.5 * size / (_LATTICE - 1)
         bounds = np.array([seen.min(axis=1) - margin, seen.max(axis=1) + margin])
     bounds.flags.writeable = False
     pixel = float(np.median([pixel_size(camera, middle) for camera in cameras]))

@@ -23,6 +23,7 @@ MOST_POINTS = 30_000_000
 _LEAST_SIZE_MM = 3.0  # Anything smaller is taken to be in metres.
 _NEIGHBOURS = 16  # That a normal is fitted to.
 _FIRMLY_FACING = 0.5  # The cosine, to the scanner, past which a normal's direction is beyond doubt.
+_LEAST_WEIGHT = 0.05  # Of a point that is seen edge on, where one that faces the scanner has 1.
 
 
 def stitch_clouds(
@@ -117,7 +118,7 @@ def _as_surfels(cloud: Cloud) -> np.ndarray:
     normals[~firm] *= np.where(np.sum(normals[~firm] * normals[firm][guides], axis=1) < 0, -1, 1)[:, None]
     # Seen from outside, an object bulges towards the scanner.
     normals *= -1 if np.sum(normals * (cloud.xyz - cloud.xyz.mean(axis=0, dtype=float))) < 0 else 1
-    return np.column_stack([cloud.xyz, normals, 0.05 + facing**2]).astype(np.float32)
+    return np.column_stack([cloud.xyz, normals, _LEAST_WEIGHT + facing**2]).astype(np.float32)
 
 
 def _twins(surfels: np.ndarray, patch: np.ndarray, radius: float) -> np.ndarray:

@@ -25,6 +25,8 @@ from phytoscan.reconstruction.views.visibility import sample_views
 __all__ = ["Stop", "TurntableSettings", "reconstruct_turntable"]
 
 _WIDEST_GAP_DEGREES = 190.0  # Between two stops. Past half a turn, a whole side of the plant goes unseen.
+_SIGMA_A_NOISE = 1.5  # The smoothing's width for each mm of noise.
+_WIDEST_SIGMA = 6  # In spacings. More would melt a grain.
 
 
 def reconstruct_turntable(
@@ -49,7 +51,9 @@ def reconstruct_turntable(
     filled = [patch for patch in patches if len(patch.surfels)] or patches
     spacing, noise = np.median([(patch.spacing, patch.noise) for patch in filled], axis=0).tolist()
     voxel = settings.voxel or spacing
-    sigma = min(max(spacing, 1.5 * noise), 6 * spacing) if settings.sigma is None else settings.sigma
+    sigma = (
+        min(max(spacing, _SIGMA_A_NOISE * noise), _WIDEST_SIGMA * spacing) if settings.sigma is None else settings.sigma
+    )
     with watch("register"):
         stitch = _register(calibration, patches, angles, spacing, noise, settings.refine)
     with watch("fuse"):

@@ -12,6 +12,9 @@ import numpy as np
 from phytoscan.core.camera import Camera, distort
 from phytoscan.core.numba_internals import allocation_free, inlined
 
+_STRETCH_MARGIN = 1.02  # A factor for what lies between the sampled points.
+_SHEAR_MARGIN = 1.1  # The same for shear, which varies faster round the frame.
+
 _distort = inlined(distort)
 
 
@@ -47,7 +50,11 @@ def _distortion_bounds(camera: Camera) -> tuple[float, float, float]:
     last = beyond[0] if beyond.size else len(radii) - 1
     by_x = np.abs(distort(circles.real + step, circles.imag, k) - at)[:, : last + 1] / step
     by_y = np.abs(distort(circles.real, circles.imag + step, k) - at)[:, : last + 1] / step
-    return radii[last], 1.02 * max(by_x[0].max(), by_y[1].max()), 1.1 * max(by_x[1].max(), by_y[0].max())
+    return (
+        radii[last],
+        _STRETCH_MARGIN * max(by_x[0].max(), by_y[1].max()),
+        _SHEAR_MARGIN * max(by_x[1].max(), by_y[0].max()),
+    )
 
 
 def lens_table(cameras: Sequence[Camera], world_from_points: np.ndarray | None = None) -> np.ndarray:

@@ -18,6 +18,8 @@ _SPAN = 16384  # Points whose colours stay in the cache while every view fills t
 _UNSEEN_GREY = 96
 _DOUBTFUL = 0.01  # The weight of a pixel that may be part backdrop.
 _GRAZING = 0.4  # The squared cosine of 51 degrees.
+_WIDE_POINT = 0.7  # Cells. A point of a larger radius is not covered by the 2 x 2 round it.
+_WIDEST_POINT = 64.0  # Cells of radius, which bounds the work for a point at the lens.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +68,18 @@ def _draw(
         _locate(table, np.int64(0), batch, work)
         for i in range(len(batch) // 3):
             places[i] = np.int32(work[_BATCH + i] * scale + 0.5) * np.int32(width) + np.int32(work[i] * scale + 0.5)
-            close |= near > 0.7 * work[2 * _BATCH + i]
+            close |= near > _WIDE_POINT * work[2 * _BATCH + i]
         for i in range(len(batch) // 3):
             depth = np.float32(work[2 * _BATCH + i])
             for step in (0, 1, width, width + 1):
                 at = np.uint64(places[i] + step)
                 flat[at] = flat[at] if flat[at] < depth else depth
         for i in range(len(batch) // 3 if close else 0):
-            u, v, radius = work[i] * scale + 1, work[_BATCH + i] * scale + 1, min(near / work[2 * _BATCH + i], 64.0)
+            u, v, radius = (
+                work[i] * scale + 1,
+                work[_BATCH + i] * scale + 1,
+                min(near / work[2 * _BATCH + i], _WIDEST_POINT),
+            )
             for y in range(max(0, int(v - radius)), min(height, int(v + radius) + 1)):
                 for x in range(max(0, int(u - radius)), min(width, int(u + radius) + 1)):
                     out[y, x] = min(out[y, x], work[2 * _BATCH + i])

@@ -32,6 +32,7 @@ KEYS = {
     "projector_width": ("screenResX",),
     "projector_height": ("screenResY",),
 }
+_LEAST_BASELINE_MM = 5  # No projector stands nearer to its camera.
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +87,10 @@ def read_opencv_pair(
         turn = _sized(parts, "rotation", 3, 9)
         rotation = turn.reshape(3, 3) if turn.size == 9 else cv2.Rodrigues(turn)[0]
         pose = rigid(rotation, _sized(parts, "translation", 3) * millimetres(units))
-        if np.linalg.norm(pose[:3, 3]) < 5:
-            raise InputError("the projector is under 5 mm from the camera. If lengths are metres, give --units m")
+        if np.linalg.norm(pose[:3, 3]) < _LEAST_BASELINE_MM:
+            raise InputError(
+                f"the projector is under {_LEAST_BASELINE_MM} mm from the camera. If lengths are metres, give --units m"
+            )
     return StoredPair(parts, invert(pose) if inverse else pose)
 
 

@@ -27,6 +27,7 @@ _STEP_NUMBERS = np.arange(64.0)  # AVX2 cannot turn a loop's counter into floats
 _STRIDE = 0.35  # Voxels along a ray that is followed into the hull. It steps over only the very corner of one.
 _PLASTIC = 0.7548776662  # Its multiples, less their whole parts, are spread evenly from the first on.
 _LEAST_TRACED = 0.3  # Of all rays.
+_LEAP_MARGIN = 0.3  # Voxels. Just under a stride, so that a leap over an empty chunk lands in the next.
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,7 @@ def _meets(directory: np.ndarray, rows: np.ndarray, ray: np.ndarray) -> bool:
             for axis in range(3):
                 within = (ray[axis] + (along - _STRIDE) * ray[3 + axis]) % 16
                 leap = min(leap, (16 - within if ray[3 + axis] > 0 else within + 1e-9) / abs(ray[3 + axis]))
-            along += max(0.0, leap - 0.3)
+            along += max(0.0, leap - _LEAP_MARGIN)
     return False
 
 

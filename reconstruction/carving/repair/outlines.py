@@ -7,6 +7,11 @@ from phytoscan.reconstruction.carving.packed_masks import Masks, any_near, pick_
 from phytoscan.reconstruction.views.lens_table import Lens, lens_of, project
 
 REACH = 30.0  # Pixels. A ray that passes further than this from some silhouette is no part of the plant.
+_STEP_PX = 1.5  # The shortest step along a ray. No stalk slips between two.
+_LONGEST_SKIP_PX = 500  # A longer skip saves no more time.
+_UNSEEN_STEP_PX = 8.0  # The step where too few views see the ray.
+_NEARBY_PX = 4.5  # How far along its ray a point is looked for after a small move of the cameras.
+_NUDGE_MM = 0.01  # For the slope of a point's image.
 
 
 def outline_pixels(masks: Masks, view: int, size: tuple[int, int], count: int) -> np.ndarray:
@@ -73,7 +78,7 @@ def _search(
     along, found, first = near, np.nan, 0
     while along <= far and best > 0:
         x, y, z = ray[0] + along * ray[3], ray[1] + along * ray[4], ray[2] + along * ray[5]
-        cost, seeing, skip, bound = 0.0, 1, 1.5, np.sqrt(best)
+        cost, seeing, skip, bound = 0.0, 1, _STEP_PX, np.sqrt(best)
         for n in range(len(table)):
             view = first + n - (len(table) if first + n >= len(table) else 0)
             lens = lens_of(table, view)
@@ -85,20 +90,20 @@ def _search(
                 continue
             if not any_near(masks, view, lens, u, v, bound + 4):
                 clear = 4.0
-                while clear < 500 and not any_near(masks, view, lens, u, v, bound + 2 * clear):
+                while clear < _LONGEST_SKIP_PX and not any_near(masks, view, lens, u, v, bound + 2 * clear):
                     clear *= 2
                 cost, skip, first = np.inf, clear, view
                 break
             gap = _nearest_plant(masks, view, u, v, min(bound + 4, REACH + 1))[0]
             cost += gap * gap
             if cost >= best:
-                skip, first = max(1.5, gap - bound), view
+                skip, first = max(_STEP_PX, gap - bound), view
                 break
         if cost < best:
             if seeing >= quorum:
                 best, found = cost, along
             else:
-                skip = 8.0
+                skip = _UNSEEN_STEP_PX
         along += skip * pixel
     return found, best
 
@@ -122,7 +127,7 @@ def place_on_rays(
     for ray in rays[start:stop]:
         own, along, best = int(ray[8]), ray[9], REACH**2
         ray[9] = np.nan
-        for near, far in ((along, along), (along - 4.5 * pixel, along + 4.5 * pixel)):
+        for near, far in ((along, along), (along - _NEARBY_PX * pixel, along + _NEARBY_PX * pixel)):
             found, cost = _search(table, masks, own, ray, near, far, pixel, quorum, best)
             if cost < best:
                 ray[9], best = found, cost
@@ -152,7 +157,7 @@ def gap_and_slope(
         bits = _row_around(masks, view, column, row + dy) >> 30 & 31
         du -= 2 * (bits >> 4) + (bits >> 3 & 1) - (bits >> 1 & 1) - 2 * (bits & 1)
         dv -= dy * count_bits(bits)
-    step, length = 0.01, np.sqrt(du * du + dv * dv) + 1e-9
+    step, length = _NUDGE_MM, np.sqrt(du * du + dv * dv) + 1e-9
     along_x, along_y, along_z = (
         project(lens, x + step, y, z),
         project(lens, x, y + step, z),

@@ -32,6 +32,13 @@ _RELUCTANCE = 0.02  # The cost of moving a camera by a pixel, for each of its ra
 _LEAST_KEPT = 0.9  # Of the rays. A fit that loses more has only pushed them out of reach.
 # Most outline points also slide along the outline, which the linear model cannot foresee, so its steps fall short.
 _MOMENTUM, _STRIDE = 0.6, 2.0
+_SLIDE_DAMPING = 0.1  # Of a view's whole slope: it keeps a point from sliding far where its ray grazes an outline.
+_LEAST_RADIUS = 0.02  # Of the camera's distance. A smaller plant would let the camera roll without limit.
+_FEWEST_RAYS = 40  # Sampled in each view, however many views there are.
+_LAST_SCALE_PX = 1.5  # The miss past which a ray counts less in the end: what the pixel grid explains.
+_FIRST_SCALE_PX = 12  # The same at the start.
+_NARROWING = 0.6  # Its factor from round to round.
+_FEWEST_PLACED = 10  # Rays for each view. Fewer do not fix its six freedoms.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +86,7 @@ def _normal_equations(
             if view == own or gap == 0:
                 continue
             along = gx * ray[3] + gy * ray[4] + gz * ray[5]
-            stiffness += along * along + 0.1 * (gx * gx + gy * gy + gz * gz)
+            stiffness += along * along + _SLIDE_DAMPING * (gx * gx + gy * gy + gz * gz)
             term[0] = gap
             for k, slope in enumerate((gx, gy, gz, y * gz - z * gy, z * gx - x * gz, x * gy - y * gx)):
                 term[1 + k], term[7 + k] = -slope, slope
@@ -100,7 +107,7 @@ def _freedoms(camera: Camera, plant: np.ndarray) -> np.ndarray:
     right, down, forward = camera.camera_from_world[:3, :3]
     middle, eye = plant.mean(axis=0), camera.centre
     distance, pixel = np.linalg.norm(middle - eye), pixel_size(camera, middle)
-    radius = max(np.sqrt(plant.var(axis=0).sum()), 0.02 * distance)
+    radius = max(np.sqrt(plant.var(axis=0).sum()), _LEAST_RADIUS * distance)
     turns = [
         (down, eye, distance),
         (right, eye, distance),
@@ -127,7 +134,7 @@ class _Outlines:
     def __init__(self, cameras: Sequence[Camera], masks: Masks, count: int) -> None:
         self.masks, self.shared = masks, find_shared_volume(cameras)
         self.start = self.table = lens_table(cameras)
-        each = max(40, count // len(cameras))
+        each = max(_FEWEST_RAYS, count // len(cameras))
         self.eyes = np.array([camera.centre for camera in cameras])
         self.directions = parallel_map(
             lambda view: cameras[view].rays(outline_pixels(masks, view, cameras[view].size, each)), range(len(cameras))
@@ -174,7 +181,7 @@ def _descend(outlines: _Outlines, basis: np.ndarray, error: float) -> tuple[np.n
     state, velocity, travelled = np.zeros((len(basis), 6)), np.zeros((len(basis), 6)), []
     for round_ in range(1, 4 * _ROUNDS + 1):
         # Rays that miss widely count at first, and less with each round.
-        scale_px = max(1.5, 2 * error, 12 * 0.6**round_)
+        scale_px = max(_LAST_SCALE_PX, 2 * error, _FIRST_SCALE_PX * _NARROWING**round_)
         velocity = _MOMENTUM * velocity + _STRIDE * outlines.step(basis, state, scale_px)
         state += velocity
         moves = _transforms(basis, state)
@@ -233,7 +240,7 @@ def refine_poses(
     outlines = _Outlines(start, packed, rays)
     before = outlines.place(np.tile(np.eye(4), (len(cameras), 1, 1)), everywhere=True)
     unmoved = PoseFit(list(cameras), np.zeros(len(cameras)), _mean(before), _mean(before), len(before))
-    if len(before) < 10 * len(cameras) or _mean(before) <= enough or len(cameras) > MAX_VIEWS:
+    if len(before) < _FEWEST_PLACED * len(cameras) or _mean(before) <= enough or len(cameras) > MAX_VIEWS:
         return unmoved
     plant = outlines.points()
     free = [movable is None or view in movable for view in range(len(cameras))]

@@ -26,6 +26,7 @@ _LEAST_GAINS = (0.2, 0.1, 0.05, 0.025, 0.01)  # In voxel pictures a view. The be
 _SURE_GAIN = 0.15  # A lone voxel that gains this much is on a stalk thinner than itself, and is no speck.
 _WELL_SEEN = 0.8  # Of the views.
 _COST_OF_SPILL = 40  # In voxels of a bridge: the cost of one whose whole picture lies on backdrop.
+_HOPEFUL = 0.8  # Of the least gain: a candidate that came so near is weighed again.
 
 
 @inlined
@@ -123,7 +124,7 @@ def _choose(
     spills = np.where(eligible, scores[1], 1)
     for least in _LEAST_GAINS:
         # A gain mostly falls as others are drawn, so only candidates that were good enough are weighed again.
-        hopeful = np.flatnonzero((scores[0] > 0.8 * least) & ~kept)
+        hopeful = np.flatnonzero((scores[0] > _HOPEFUL * least) & ~kept)
         _weigh(0, len(hopeful), *scene, hopeful[np.argsort(-scores[0, hopeful], kind="stable")], least, scores, kept)
     return kept, kept & (scores[0] >= _SURE_GAIN), spills
 

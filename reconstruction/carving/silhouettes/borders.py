@@ -13,6 +13,8 @@ _RINGING_PX = 2  # Lines beside a bar that compression has mixed with it.
 _WIDEST = 0.36  # Of the frame, for each bar. An upright phone picture in a wide video leaves 0.34.
 _LEAST_LIT = 0.6  # Of the line beside a bar. If less of it is lighter, the black is the backdrop itself.
 _SAMPLES = 32  # Along each line.
+_BLOCK_PX = 16  # The side of a block of JPEG or video compression.
+_STRAY_LIT = 0.01  # Of a bar's usual line: noise.
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def _bar(levels: np.ndarray) -> int:
     width = int(np.argmax(lit > _LEAST_LIT))
     # Within a block of compression from the picture, a bar is not quite even.
     even = (
-        not (levels[:, : max(width - 16, width // 2)] > black + _BLACK).any() and np.median(lit[: max(width, 1)]) < 0.01
+        not (levels[:, : max(width - _BLOCK_PX, width // 2)] > black + _BLACK).any()
+        and np.median(lit[: max(width, 1)]) < _STRAY_LIT
     )
     return width + _RINGING_PX if black <= _BLACK and 0 < width <= _WIDEST * len(lit) and even else 0

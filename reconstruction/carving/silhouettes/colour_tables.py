@@ -14,6 +14,9 @@ _FRINGE_SHARE = 0.25  # Of its contrast. Less than half, so that a dull stalk st
 _BIN_OF = (_BINS * (np.arange(256) / 256) ** _POWER).astype(np.uint16)
 _SPREAD = np.exp(-0.5 * (np.subtract.outer(np.arange(_BINS), np.arange(_BINS)) / _NOISE_BINS) ** 2).astype(np.float32)
 _SPREAD = np.where(_SPREAD > 1e-3, _SPREAD, 0) / _SPREAD.sum(axis=0)
+_YELLOW_TO_RED = 0.9  # Yellow has at least this much green for its red. Orange and brown have less.
+_YELLOW_TO_BLUE = 1.25  # And this much for its blue, unlike grey and white.
+_DARK_NOISE = 8  # Levels, which keep noise in the dark from passing for yellow.
 
 
 def bin_colours() -> np.ndarray:
@@ -24,7 +27,9 @@ def bin_colours() -> np.ndarray:
 def is_leafy(colours: np.ndarray, by: float = 1.04) -> np.ndarray:
     """(N,) bool for RGB (N, 3): greener than red and blue `by` a factor, or clearly yellow."""
     red, green, blue = colours.T.astype(np.float32)
-    return (green > by * np.maximum(red, blue) + 1) | ((green > 0.9 * red) & (green > 1.25 * blue + 8))
+    return (green > by * np.maximum(red, blue) + 1) | (
+        (green > _YELLOW_TO_RED * red) & (green > _YELLOW_TO_BLUE * blue + _DARK_NOISE)
+    )
 
 
 def bins_of(pixels: np.ndarray) -> np.ndarray:

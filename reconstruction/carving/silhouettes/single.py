@@ -25,6 +25,8 @@ _COLOURED = 0.4  # The saturation of a backdrop on which the tint alone finds th
 _EVENING = 0.15  # The most by which the backdrop's brightness is pulled towards its usual one.
 _LEAST_UNCHANGED = 0.1  # Of the frame. If less is as it was in the empty booth, the booth has changed.
 _FIXTURE = 0.35  # Of the empty booth's brightness: as dark as a leaf.
+_NEAR_AND_FAR = (7, 25)  # Samples: the windows that follow uneven light, and that reach across a plant.
+_FAR_WEIGHT = 0.02  # Of the far window, so that it counts only where the near one is empty.
 
 
 class _Limits(NamedTuple):
@@ -100,8 +102,8 @@ def _fit_backdrop(small: np.ndarray, colour: np.ndarray) -> tuple[np.ndarray, np
         labels = cv2.connectedComponents(clear.view(np.uint8), connectivity=4)[1].astype(np.intp)
         known = weighted * (clear & (np.bincount(labels.ravel())[labels] > _OPEN_SHARE * clear.size))[..., None]
         # Near samples count where there are any, else far ones, else the rim's colour.
-        near, far = (cv2.blur(known, (size, size)) for size in (7, 25))
-        blend = cv2.blur(near + 0.02 * far, (5, 5)) + np.float32(1e-4) * np.append(colour, np.float32(1))
+        near, far = (cv2.blur(known, (size, size)) for size in _NEAR_AND_FAR)
+        blend = cv2.blur(near + _FAR_WEIGHT * far, (5, 5)) + np.float32(1e-4) * np.append(colour, np.float32(1))
         field = blend[..., :3] / blend[..., 3:] + 0.5
     return field.astype(np.uint8), clear
 

@@ -17,6 +17,7 @@ _RARE_COLOUR = 1e-4  # A share of its pixels: noise.
 _CLEARLY_GREEN = 1.15  # Green light from a wall tints a table by less.
 _CELLS = 8  # Along a radius, in which the table's surface is looked for.
 _LEAST_FILLED = 0.45  # Of its circle. A sheet of paper fills 0.6, and a pot with a leaf on the floor much less.
+_LIT = 0.75  # The quantile of the rim's brightness that lies in no shadow.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Table:
         rim[: rows[len(rows) // 2] if len(rows) else None] = False
         pixels = view.pixels[rim]
         light = pixels.max(axis=1, initial=0)
-        plain = (light >= _SHADE * np.quantile(light, 0.75)) if len(light) else light > 0
+        plain = (light >= _SHADE * np.quantile(light, _LIT)) if len(light) else light > 0
         return shares(view.bins[rim][plain & ~is_leafy(pixels, _CLEARLY_GREEN)]) > _RARE_COLOUR
 
     def within_rim(self, points: np.ndarray) -> np.ndarray:

@@ -18,6 +18,8 @@ _TILE = 2048  # Pixels whose search stays in the cache.
 _SAMPLES = 6000  # Pixels from which the blur of the finest planes is judged.
 _FAINTEST_PLANE = 0.12  # Of the coarser planes' contrast. Blur has wiped out a plane that has less.
 _WIDE_STRIPE = 2.5  # Camera pixels, past which the middle of a stripe sees neither of its edges.
+_FEWEST_SAMPLES = 200  # Lit pixels, below which all planes are taken to be resolved.
+_WIDEST_BLURS = 200  # The widest blur reaches this many times across the projector's picture.
 
 
 class Limits(NamedTuple):
@@ -162,7 +164,7 @@ def _fine_gains(frames: np.ndarray, pairs: np.ndarray, threshold: np.ndarray, le
     else:
         margins = np.abs(sample[pairs[:, 0]] - sample[pairs[:, 1]])
     margins = margins[:, margins.max(axis=0, initial=0) >= 2 * least]
-    for planes in range(len(pairs), max(2, len(pairs) - 4), -1) if margins.shape[1] >= 200 else ():
+    for planes in range(len(pairs), max(2, len(pairs) - 4), -1) if margins.shape[1] >= _FEWEST_SAMPLES else ():
         finest, others = margins[planes - 1].mean(), margins[: planes - 1].min(axis=0).mean()
         if finest > _FAINTEST_PLANE * others:
             return planes, float(max(1.0, others / finest))
@@ -201,7 +203,7 @@ def decode_gray(
     resolved, gain = _fine_gains(flat, pairs, threshold, limits.contrast) if fine else (planes, 1.0)
     stripe <<= planes - resolved
     # A plane is judged once the search has left it further behind than any blur reaches.
-    judged = max(0, resolved - 1 - max(0, round(np.log2(extent / 200 / stripe))))
+    judged = max(0, resolved - 1 - max(0, round(np.log2(extent / _WIDEST_BLURS / stripe))))
     origin = -0.5 - offset
     numbers = tuple(np.array([stripe, origin, extent, gain, *limits], np.float32))
     outputs = (position.reshape(-1), confidence.reshape(-1))

@@ -15,6 +15,8 @@ _TILE = 2048  # Pixels whose sums stay in the cache.
 _GRAIN = 1 << 18  # The fewest pixels worth a thread.
 # From five steps on, a gamma curve moves the phase by less than a thousandth of a turn.
 _RIPPLE_FREE_STEPS = 5
+_FINE_CONTRAST = 0.6  # Of the longest period's swing: what blur alone leaves of the shortest's.
+_RUNG_REACH = 0.4  # Periods by which a finer phase may correct the position. Near a half, the period is in doubt.
 
 
 @kernel(inline="always")
@@ -127,7 +129,7 @@ def decode_phase(
             parallel_ranges(_correct, phase.size, phase.reshape(-1), tables[key], grain=_GRAIN)
     if len(maps) > 1:
         # Light from two surfaces cancels in a short period, and not in a long one.
-        maps[-1][0][maps[-1][1] < 0.6 * limits.purity * maps[0][1]] = np.nan
+        maps[-1][0][maps[-1][1] < _FINE_CONTRAST * limits.purity * maps[0][1]] = np.nan
 
     gray = sequence.gray(axis)
     ladder = beats(periods, extent) if gray is None else list(np.eye(len(blocks)))
@@ -137,7 +139,9 @@ def decode_phase(
     for rung, multiples in enumerate(ladder):
         used = np.flatnonzero(multiples)
         phase = maps[used[0]][0] if len(used) == 1 else np.asarray(sum(float(multiples[i]) * maps[i][0] for i in used))
-        reach = 0.4 if rung else 0.5 if gray is None else min(0.5, 0.25 + gray.layout(extent)[1] / periods[0] / 2)
+        reach = (
+            _RUNG_REACH if rung else 0.5 if gray is None else min(0.5, 0.25 + gray.layout(extent)[1] / periods[0] / 2)
+        )
         # A sinusoid drawn at the mirrors' true places is brought back to their indices, where a Gray code counts.
         shift = -sequence.row_shift / 2 if blocks[used[-1]].diamond and axis == "columns" else 0.0
         period = 1 / (multiples @ np.reciprocal(periods))

@@ -13,6 +13,9 @@ _ORDERS = np.arange(1, 7)  # The harmonics that are fitted. A tone curve leaves 
 _SPREAD = 0.04 * 0.45 ** (_ORDERS - 1)
 _CENTRES = 5000  # Pixels at which the ripple is measured.
 _TABLE = 16_385  # Entries, so that the nearest is right to a ten-thousandth of a turn.
+_FEWEST = 100  # Pixels, below which noise would be fitted.
+_BRIGHT = 0.4  # Of the strong fringes' swing. A weaker pixel's phase is too noisy.
+_GAPS = [1.0, 0.6, 0.3]  # Of half the ripple's period. Several, so that no harmonic hides between the samples.
 
 
 def _harmonics(phase: np.ndarray, block: Phase) -> np.ndarray:
@@ -38,10 +41,10 @@ def _triples(phase: np.ndarray, swing: np.ndarray, steps: int) -> np.ndarray:
     height, width = phase.shape
     flat, stride = phase.reshape(-1), phase.size // 150_000 | 1
     known = np.flatnonzero(np.isfinite(flat[::stride])) * stride
-    if len(known) < 100:
+    if len(known) < _FEWEST:
         return np.empty((0, 3))
     strength = swing.reshape(-1)[known]
-    known = known[strength >= 0.4 * np.percentile(strength, 90)]
+    known = known[strength >= _BRIGHT * np.percentile(strength, 90)]
     centres = known[:: 1 + len(known) // _CENTRES]
     slopes = []
     for step in (1, width):
@@ -49,7 +52,7 @@ def _triples(phase: np.ndarray, swing: np.ndarray, steps: int) -> np.ndarray:
         slopes.append(abs(np.median(np.nan_to_num(change))))
     step, slope = (1, slopes[0]) if slopes[0] >= slopes[1] else (width, slopes[1])
     half = min(0.5 / steps / max(slope, 1e-4), min(height, width) / 8)
-    gaps = np.maximum(1, np.rint(half * np.resize([1.0, 0.6, 0.3], len(centres)))).astype(int)
+    gaps = np.maximum(1, np.rint(half * np.resize(_GAPS, len(centres)))).astype(int)
     triples = flat.take(centres[:, None] + step * gaps[:, None] * np.array([-1, 0, 1]), mode="clip")
     return triples[np.isfinite(triples).all(axis=1)]
 
@@ -62,7 +65,7 @@ def ripple_table(phase: np.ndarray, swing: np.ndarray, block: Phase, response: n
     guess = np.zeros(len(_ORDERS)) if response is None else _from_response(response, block)
     amounts = guess
     triples = _triples(phase, swing, block.steps)
-    if len(triples) >= 100:
+    if len(triples) >= _FEWEST:
         bend = np.diff(_wrap(np.diff(triples)))[:, 0]
         design = np.diff(_harmonics(triples, block), 2, axis=1)[:, 0].astype(float)
         for _ in range(8):

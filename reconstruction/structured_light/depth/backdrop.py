@@ -14,6 +14,11 @@ _SLICE = 10.0  # mm of height that share a reach.
 _MARGIN = 3.0  # mm that are cut in front of the backdrop, for its noise.
 _TABLE_ERROR = 1.5  # mm by which a real table may lie above its calibrated surface.
 _SQUARE = 0.4  # mm: the grid on which a stem's foot is tied to the stem above it.
+_CLEARANCE = 0.1  # mm above the table, beyond the noise, from which a stem's foot is kept.
+_UPRIGHT = 0.6  # The most that a wall's normal points upwards.
+_LEAST_LEVER = 0.1  # Of the distance from the axis. A surface with less faces outwards, and slides along itself.
+_SMALLEST_PART = 40  # Thinned pixels. Less stands still by chance.
+_TELLING_SHARE = 0.4  # Of a still part's pixels: those that turning would have moved.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class Backdrop:
         top = _TABLE_ERROR + 3 * noise
         kept = z > top
         # Near the surface only an upright wall with more of itself above is kept, so that a stem keeps its foot.
-        foot = np.flatnonzero(~kept & (z > 0.1 + 2 * noise) & (upward < 0.6))
+        foot = np.flatnonzero(~kept & (z > _CLEARANCE + 2 * noise) & (upward < _UPRIGHT))
         kept[foot] = _beneath(surfels[foot], surfels[kept & (z < 2 * top)])
         if np.isfinite(self.reach).any():
             kept &= np.hypot(x, y) < self.reach.take((z / _SLICE).astype(int), mode="clip")
@@ -57,11 +62,11 @@ def find_backdrop(images: list[RangeImage], turn: float, camera: Camera, table_f
     normals = unit(np.cross(*np.gradient(points, axis=(0, 1))))
     lever = np.abs(points[..., 0] * normals[..., 1] - points[..., 1] * normals[..., 0])
     radius = np.hypot(points[..., 0], points[..., 1])
-    telling = (lever * np.radians(turn) > 3 * tolerance) & (lever > 0.1 * radius)
+    telling = (lever * np.radians(turn) > 3 * tolerance) & (lever > _LEAST_LEVER * radius)
     solid = cv2.morphologyEx(still.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     parts = cv2.connectedComponents(solid)[1].astype(int)
     sizes, votes = np.bincount(parts.ravel()), np.bincount(parts.ravel(), telling.ravel())
-    fixed = ((sizes >= 40) & (votes > 0.4 * sizes))[parts] & (parts > 0)
+    fixed = ((sizes >= _SMALLEST_PART) & (votes > _TELLING_SHARE * sizes))[parts] & (parts > 0)
     slices = (points[fixed][:, 2] / _SLICE).astype(int)
     reach = np.full(slices.max(initial=0) + 4, np.inf)
     for shift in range(-2, 3):

@@ -15,6 +15,7 @@ _SPECK = 10  # Pixels. A smaller island of depth is a glint.
 _RIM_WEIGHT = 0.2  # Of a pixel at a surface's edge, which sees some of what lies behind.
 _UNEVEN = 8.0  # How fast a pixel's weight falls with the squared share by which the light changes across it.
 _BAND = 64  # Rows that one thread takes.
+_QUARTILE = 1.425  # The lower quartile of the size of third differences, for noise with a deviation of one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ def _noise(depth: np.ndarray) -> float:
     step = 1 + max(depth.shape) // 150
     bends = [np.abs(np.diff(lines, 3)) for lines in (depth[::step], depth[:, ::step].T)]
     known = [bend[np.isfinite(bend)] for bend in bends]
-    return min((float(np.percentile(bend, 25)) / 1.425 for bend in known if bend.size), default=0.0)
+    return min((float(np.percentile(bend, 25)) / _QUARTILE for bend in known if bend.size), default=0.0)
 
 
 def range_image(depth: np.ndarray, decoded: Decoded, focal: float) -> RangeImage:

@@ -24,6 +24,8 @@ _MISFIT_SHARE = (
     0.02  # Of the pixels. If more misfit, and the inverse pose puts most of those right, it is the true one.
 )
 _AVERTED_SHARE = 0.8  # Of the surface. No projector lights the far side of a surface, and noise turns at most half.
+_PARALLEL_SHARE = 0.9  # Of the decoded pixels. If more rays run along their stripes, the wrong axis was coded.
+_LEAST_PLACED = 0.2  # Of the decoded pixels. Glints and stray light spoil far fewer than the rest.
 
 
 @inlined
@@ -117,14 +119,14 @@ class Triangulator:
         found, parallel, placed = np.sum(parallel_ranges(_intersect, len(depth), *arguments), axis=0)
         if found < _LEAST_DECODED:
             return depth
-        if parallel > 0.9 * found:
+        if parallel > _PARALLEL_SHARE * found:
             raise InputError("the stripes run along the line from camera to projector: code the other axis")
         if self._fits_inverse(coded, decoded):
             raise InputError(
                 "the frames fit the inverse of the projector's pose. Import them with --inverse-pose, "
                 "or without it if it was given"
             )
-        if placed < 0.2 * found:
+        if placed < _LEAST_PLACED * found:
             raise InputError(
                 f"{1 - placed / found:.0%} of the decoded pixels do not fit the calibration. Check the pattern layout "
                 "and each phase's sign, the projector's size, --inverse-pose, and that the calibration is this rig's "

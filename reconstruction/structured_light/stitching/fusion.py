@@ -18,6 +18,7 @@ _REACH = 2.4  # In sigmas.
 _SPECK = 100  # Camera pixels.
 _LEAST_SUPPORT = 0.1  # The weight behind a point's smoothed place, against that of the best point near it.
 _WIDEST_SIGMA = 10  # In spacings. The work grows with its square.
+_NARROW_SUPPORT = 0.15  # Of `_LEAST_SUPPORT`: what is asked even of the narrowest filter.
 
 
 def fuse(patches: Sequence[np.ndarray], poses: Sequence[np.ndarray], voxel: float) -> np.ndarray:
@@ -84,7 +85,7 @@ def _smooth(
     for row in range(9 if start < stop else 0):
         runs[0, row] = runs[1, row] = first_from(keys, row_key(keys[start], row) - 1)
     # A narrow filter gathers less weight.
-    count, best, least = 0, np.float32(0), _LEAST_SUPPORT * min(1.0, 0.15 + (_REACH * sigma / radius) ** 2)
+    count, best, least = 0, np.float32(0), _LEAST_SUPPORT * min(1.0, _NARROW_SUPPORT + (_REACH * sigma / radius) ** 2)
     for i in range(start, stop):
         if i == start or keys[i] != keys[i - 1]:
             count = _advance(keys, keys[i], runs)

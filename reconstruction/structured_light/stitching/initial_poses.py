@@ -10,6 +10,7 @@ from phytoscan.core.geometry import invert, rigid, rotation_about, rotation_angl
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.structured_light.stitching.refine_poses import Stitch, judge, level_voxel
 from phytoscan.reconstruction.structured_light.stitching.registration import (
+    SNUG,
     Level,
     align,
     link,
@@ -24,6 +25,10 @@ from phytoscan.reconstruction.structured_light.stitching.surfels import NORMAL, 
 _ROUGHNESS = 30.0  # Degrees by which a turn may differ from the one that was stated.
 _WIDEST = 95.0  # Degrees between two views that may still overlap.
 _ROUNDS = 20  # Of ICP, from a rough start.
+_BEHIND = 0.7  # Of the object's size: how far the axis of a round one lies behind its surface.
+_EARNED = 1.03  # The factor by which a move must fit better than the start.
+_HOLD_RADIANS = 0.05  # How far closing the loops may turn a view.
+_HOLD_SHIFT = 0.2  # How far it may shift one, as a share of the object's size.
 
 
 def _pyramid(surfels: np.ndarray, finest: float, size: float) -> list[Level]:
@@ -37,7 +42,7 @@ def _centres(view: Level, size: float) -> list[np.ndarray]:
     """Guesses at a point on the axis: the origin, the middle of the view, and a point behind its surface."""
     points = view.cells.surfels.astype(float)
     middle = points[XYZ].mean(axis=0)
-    return [np.zeros(3), middle, middle - 0.7 * size * points[NORMAL].mean(axis=0)]
+    return [np.zeros(3), middle, middle - _BEHIND * size * points[NORMAL].mean(axis=0)]
 
 
 def _best_turn(source: list[Level], target: list[Level], rotation: np.ndarray, size: float) -> tuple[float, np.ndarray]:
@@ -49,12 +54,12 @@ def _best_turn(source: list[Level], target: list[Level], rotation: np.ndarray, s
 
     def fit(pose: np.ndarray) -> float:
         plausible = rotation_angle(pose[:3, :3] @ rotation.T) < _ROUGHNESS
-        return plausible * snugness(source[-1], target[-1], pose, 0.3 * target[-1].voxel)
+        return plausible * snugness(source[-1], target[-1], pose, SNUG * target[-1].voxel)
 
     found = max((align(source[:-1], target[:-1], start, _ROUNDS) for start in starts), key=fit)
     found = align(source[-1:], target[-1:], found, _ROUNDS)
     # On a cylinder ICP slides freely, so it must earn its move.
-    return max((1.03 * fit(starts[0]), starts[0]), (fit(found), found), key=lambda option: option[0])
+    return max((_EARNED * fit(starts[0]), starts[0]), (fit(found), found), key=lambda option: option[0])
 
 
 @repeatable()
@@ -84,7 +89,7 @@ def find_poses(patches: Sequence[np.ndarray], angles: Sequence[float], spacing: 
     fine, pairs = [view[-1] for view in views], overlapping_pairs(angles, _WIDEST, steps=1)
     _, residuals, overlaps = judge(fine, pairs, poses)
     # Two surfaces that merely cross have matches at all distances.
-    overlaps = [share if gap < 0.3 * finest else 0.0 for share, gap in zip(overlaps, residuals, strict=True)]
+    overlaps = [share if gap < SNUG * finest else 0.0 for share, gap in zip(overlaps, residuals, strict=True)]
     return Stitch(poses, "poses", residuals, overlaps)
 
 
@@ -95,11 +100,13 @@ def _close_loops(
     pairs += [(target, source) for source, target in pairs]
     near = [view[-2:] for view in views]
     links = [found for found in parallel_map(lambda pair: link(near, *pair, relative(poses, *pair)), pairs) if found]
-    holds = [np.repeat([0.05, 0.2 * size], 3) if view else np.full(6, 1e-7) for view in range(len(views))]
+    holds = [
+        np.repeat([_HOLD_RADIANS, _HOLD_SHIFT * size], 3) if view else np.full(6, 1e-7) for view in range(len(views))
+    ]
 
     def fit(trial: list[np.ndarray]) -> float:
         return sum(
-            snugness(views[a][-1], views[b][-1], relative(trial, a, b), 0.3 * views[b][-1].voxel) for a, b in pairs
+            snugness(views[a][-1], views[b][-1], relative(trial, a, b), SNUG * views[b][-1].voxel) for a, b in pairs
         )
 
     return max([poses, solve_graph(links, poses, holds)], key=fit) if links else poses

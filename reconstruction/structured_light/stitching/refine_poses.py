@@ -11,6 +11,7 @@ import numpy as np
 from phytoscan.core.geometry import invert, rigid, rotation_about
 from phytoscan.core.threads import parallel_map
 from phytoscan.reconstruction.structured_light.stitching.registration import (
+    SNUG,
     Level,
     Link,
     agreement,
@@ -32,6 +33,17 @@ _LEVEL_POINTS = 12_000  # About this many points of a view are compared.
 _SMALL_TURNS = np.array([1e-6, 1e-6, 0.005, 1e-4, 1e-4, 1e-4])
 _LARGE_TURNS = np.array([1e-6, 1e-6, 0.05, 1e-4, 1e-4, 1e-4])
 _FREE = np.array([0.002, 0.002, 0.01, 0.3, 0.3, 0.3])
+_COARSER = 2.5  # The coarse level's voxel, in fine ones: as far as the fine level reaches.
+_LINK_SLACK = 0.05  # Voxels. A link within this of three times the usual residual is kept.
+_FINE = 0.02  # Voxels beyond the usual residual, within which turned stops are judged to fit.
+_SMALL_TURNS_GAIN = 1.003  # The factor by which small turns must improve the fit.
+_LARGE_TURNS_GAIN = 1.005  # The same for large turns.
+_POSES_GAIN = 1.06  # The same for whole poses.
+_TABLE_ERROR = 1.5  # Degrees by which a table may miss a stop.
+_LOOSE = 2.5  # Times the usual residual: a pair that fits worse has moved.
+_NEVER_LOOSE = 0.3  # Spacings. A smaller residual is always sound.
+_ALWAYS_LOOSE = 0.5  # Spacings beyond the noise. A larger one never is.
+_LEAST_OVERLAP = 0.4  # Of the usual pair's.
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +122,7 @@ def refine_stops(
 
     def levels(patch: np.ndarray) -> list[Level]:
         fine = Level(patch, voxel)
-        return [Level(fine.cells.surfels, 2.5 * voxel), fine] if refine else [fine]
+        return [Level(fine.cells.surfels, _COARSER * voxel), fine] if refine else [fine]
 
     views = parallel_map(levels, patches)
     finest, poses = [view[-1] for view in views], [np.eye(4)] * len(patches)
@@ -135,7 +147,7 @@ def _best_correction(
     views: Sequence[Level], links: list[Link], angles: Sequence[float]
 ) -> tuple[str, list[np.ndarray]]:
     usual, voxel = float(np.median([found.residual for found in links])), views[0].voxel
-    links = [found for found in links if found.residual <= 3 * usual + 0.05 * voxel]
+    links = [found for found in links if found.residual <= 3 * usual + _LINK_SLACK * voxel]
     turns, unmoved = _less_shared_error(links, angles), [np.eye(4)] * len(views)
     best = "rejected", unmoved
     # A thin stem near the axis tells its turn less well than the table does.
@@ -149,9 +161,9 @@ def _best_correction(
     # Each further freedom has to earn its place. Whole poses could also soak up the scanner's own slight bias, and
     # swell the plant by it, so they are judged too coarsely to gain by that.
     for name, edges, hold, tolerance, gain in (
-        ("angles", turns, _SMALL_TURNS, 0.02 * voxel + usual, 1.003),
-        ("angles", turns, _LARGE_TURNS, 0.02 * voxel + usual, 1.005),
-        ("poses", links, _FREE, 0.3 * voxel + usual, 1.06),
+        ("angles", turns, _SMALL_TURNS, _FINE * voxel + usual, _SMALL_TURNS_GAIN),
+        ("angles", turns, _LARGE_TURNS, _FINE * voxel + usual, _LARGE_TURNS_GAIN),
+        ("poses", links, _FREE, SNUG * voxel + usual, _POSES_GAIN),
     ):
         if name == "angles" and doubt > _SMALL_TURNS[2]:
             continue
@@ -193,7 +205,7 @@ def turn_of(pose: np.ndarray) -> float:
 
 def _slip(view: Level, correction: np.ndarray) -> float:
     """How far a correction lifts a view off its own surface, in mm, beyond what an error of the table explains."""
-    turn = rigid(rotation_about((0, 0, 1), np.clip(turn_of(correction), -1.5, 1.5)))
+    turn = rigid(rotation_about((0, 0, 1), np.clip(turn_of(correction), -_TABLE_ERROR, _TABLE_ERROR)))
     shifts = moved(view.spare, invert(turn) @ correction)[XYZ] - view.spare[XYZ]
     return float(np.sqrt(np.sum(np.einsum("nd,nd->n", shifts, view.spare[NORMAL]) ** 2) / max(1, len(shifts))))
 
@@ -208,8 +220,10 @@ def _moved(
     overlap, residual = by_pair.T
     if not (overlap > 0).any():
         return [], []
-    loose = residual > min(max(2.5 * np.nanmedian(residual), 0.3 * spacing), 0.5 * spacing + 2 * noise)
-    misfit = loose | (overlap < 0.4 * np.median(overlap))
+    loose = residual > min(
+        max(_LOOSE * np.nanmedian(residual), _NEVER_LOOSE * spacing), _ALWAYS_LOOSE * spacing + 2 * noise
+    )
+    misfit = loose | (overlap < _LEAST_OVERLAP * np.median(overlap))
     slipped = slips > max(3 * np.median(slips), spacing)
 
     def between(faults: np.ndarray) -> set[int]:

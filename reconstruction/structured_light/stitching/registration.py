@@ -19,6 +19,16 @@ _SAMPLES = 1500  # Points of a view that drive its fit. More add time and no acc
 _LEAST_MATCHES = 40  # Points, below which two views do not overlap.
 _INDEPENDENT = 0.1  # Nearby points err alike, so only about this share of them count.
 _REACH = 2.5  # In voxels.
+_WEAKEST = 30  # Per cent of the points: those on rims and slopes, which are not sampled.
+SNUG = 0.3  # Voxels: the gap within which two surfaces count as one.
+_LEAST_SHARED = 0.3  # Of the spare points. A smaller overlap does not get credit for fitting well.
+_SLIDE = 0.2  # Voxels. A longer move is checked against staying.
+_EARNED = 1.05  # The factor by which it must then fit better.
+_LEAST_MATCHED = 0.1  # Of the sample, below which two views do not overlap either.
+_SPREAD = 1.5  # A normal deviation for each median distance.
+_LEAST_SPREAD = 0.02  # Voxels. No two views agree better.
+_USUAL_TURN = 0.01  # Radians that one damped step may turn, as it may shift by a voxel.
+_WIDEST_NEIGHBOURS = 125  # Degrees: so that even a scan of three stops has pairs.
 
 
 class Level:
@@ -28,7 +38,7 @@ class Level:
         self.voxel = voxel
         self.cells = Neighbours(merge(surfels, voxel), _REACH * voxel)
         points = self.cells.surfels
-        firm = points[points[WEIGHT] >= np.percentile(points[WEIGHT], 30)] if len(points) else points
+        firm = points[points[WEIGHT] >= np.percentile(points[WEIGHT], _WEAKEST)] if len(points) else points
         picked = firm[np.sort(np.random.default_rng(0).permutation(len(firm))[: 2 * _SAMPLES])]
         self.sample, self.spare = picked[::2], picked[1::2]
 
@@ -74,7 +84,7 @@ def align(source: Sequence[Level], target: Sequence[Level], start: np.ndarray, r
         # Open3D matches by distance alone, so points that the target never saw are kept from it.
         shared = moving.sample[fixed.cells.nearest(moved(moving.sample, pose)) >= 0]
         if len(shared) >= _LEAST_MATCHES:
-            method = registration.TransformationEstimationPointToPlane(registration.CauchyLoss(0.3 * fixed.voxel))
+            method = registration.TransformationEstimationPointToPlane(registration.CauchyLoss(SNUG * fixed.voxel))
             criteria = registration.ICPConvergenceCriteria(1e-3, 1e-4 * fixed.voxel, rounds)
             clouds = _as_open3d(shared), _as_open3d(fixed.cells.surfels)
             found = registration.registration_icp(*clouds, fixed.cells.radius, pose, method, criteria).transformation
@@ -95,7 +105,7 @@ def snugness(
 ) -> float:
     """From 0 to 1: the share of spare points, or of those `shared` with the target, within about `tolerance` mm."""
     heights = target.cells.heights(moved(source.spare, target_from_source))[1]
-    count = max(len(heights), 0.3 * len(source.spare)) if shared else len(source.spare)
+    count = max(len(heights), _LEAST_SHARED * len(source.spare)) if shared else len(source.spare)
     return float(np.sum(1 / (1 + (heights / tolerance) ** 2)) / max(1, count))
 
 
@@ -104,11 +114,11 @@ def link(views: Sequence[Sequence[Level]], source: int, target: int, start: np.n
     moving, fixed = views[source][-1], views[target][-1]
     pose = align(views[source], views[target], start)
     travel = np.abs(moved(moving.sample, pose) - moved(moving.sample, start))[XYZ]
-    if travel.size and travel.mean() > 0.2 * fixed.voxel:
+    if travel.size and travel.mean() > _SLIDE * fixed.voxel:
         # On a sphere or a cylinder, ICP slides until the two views cover each other. Such a move gains nothing.
         stayed = _settle(moving, fixed, _settle(moving, fixed, start)[0])[0]
-        went, here = (snugness(moving, fixed, trial, 0.3 * fixed.voxel, shared=True) for trial in (pose, stayed))
-        pose = pose if went > 1.05 * here else stayed
+        went, here = (snugness(moving, fixed, trial, SNUG * fixed.voxel, shared=True) for trial in (pose, stayed))
+        pose = pose if went > _EARNED * here else stayed
     pose, information, residual = _settle(moving, fixed, pose)
     return Link(source, target, pose, information, residual) if information.any() else None
 
@@ -120,14 +130,16 @@ def _settle(source: Level, target: Level, pose: np.ndarray) -> tuple[np.ndarray,
     measured along both normals, unlike its own, do not count a grain's curve as a gap.
     """
     matched, heights = target.cells.heights(moved(source.sample, pose))
-    if len(matched) < max(_LEAST_MATCHES, 0.1 * len(source.sample)):
+    if len(matched) < max(_LEAST_MATCHES, _LEAST_MATCHED * len(source.sample)):
         return pose, np.zeros((6, 6)), np.nan
     points, residual = source.sample[matched].astype(float), float(np.median(np.abs(heights)))
-    spread = max(1.5 * residual, 0.02 * target.voxel)
+    spread = max(_SPREAD * residual, _LEAST_SPREAD * target.voxel)
     slopes = np.hstack([np.cross(points[XYZ], points[NORMAL]), points[NORMAL]])
     weighted = slopes.T * _INDEPENDENT / (spread**2 + heights**2 / 6)
     information = weighted @ slopes
-    step = np.linalg.solve(information + np.diag(np.repeat([0.01, target.voxel], 3) ** -2.0), -weighted @ heights)
+    step = np.linalg.solve(
+        information + np.diag(np.repeat([_USUAL_TURN, target.voxel], 3) ** -2.0), -weighted @ heights
+    )
     return pose @ rigid(cv2.Rodrigues(step[:3])[0], step[3:]), information, residual
 
 
@@ -168,6 +180,6 @@ def overlapping_pairs(angles: Sequence[float], widest: float, steps: int = 2) ->
     for step in range(1, min(steps, len(order) - 1) + 1):
         for place, view in enumerate(order):
             other = order[(place + step) % len(order)]
-            if (angles[other] - angles[view]) % 360 <= (max(widest, 125) if step == 1 else widest):
+            if (angles[other] - angles[view]) % 360 <= (max(widest, _WIDEST_NEIGHBOURS) if step == 1 else widest):
                 pairs.setdefault(frozenset((view, other)), (view, other))
     return list(pairs.values())
