@@ -43,7 +43,7 @@ def rank_clouds(
     files = [path for source in sources for path in (_clouds_in(source) if source.is_dir() else [source])]
     check_outputs(output, inputs=[files, model_files(model)])
     model = load_model(model)
-    seen, found = set(model.record.get("data", {}).get("seen", ())), []
+    seen, found, learnt = set(model.record.get("data", {}).get("seen", ())), [], False
     for path in files:
         try:
             cloud = segment(path, model, units=units, up=up, leaves=False)
@@ -55,10 +55,12 @@ def rank_clouds(
         plant = str(cloud.meta.get("plant") or path.stem)
         if Example(path.name, cloud, plant).fingerprint in seen:
             log.info("Left out %s: the model was trained on it", path)
+            learnt = True
         else:
             found.append((str(path), plant, measure_doubt(cloud, len(model.classes))))
     if not found:
-        raise InputError(f"{', '.join(map(str, sources))}: no usable cloud there is new to the model")
+        cause = "no cloud there is new to the model" if learnt else "no usable cloud. Sub-folders are not searched"
+        raise InputError(f"{', '.join(map(str, sources))}: {cause}")
     paths, plants, doubts = zip(*found, strict=True)
     rows = [
         RankedCloud(rank, paths[n], plants[n], round(doubts[n].overall, 4), model.classes[doubts[n].by_class.argmax()])

@@ -145,6 +145,8 @@ def test_the_correction_loop_teaches_another_convention(cli, tmp_path):
     before, after = (iou(truth, segment(unseen, model))[STEM] for model in ("rice", ours))
     assert before < 0.5 < 0.65 < after
     assert [row.plant for row in rank_clouds([scans], ours)] == [last]
+    with pytest.raises(InputError, match="is new to the model"):
+        rank_clouds([corrected], ours)
 
 
 def test_an_odd_cloud_ranks_first_and_bad_files_are_named(tmp_path):
@@ -155,7 +157,7 @@ def test_an_odd_cloud_ranks_first_and_bad_files_are_named(tmp_path):
     with pytest.raises(InputError, match=r"cut\.ply"):
         rank_clouds([tmp_path / "cut.ply"], "rice")
     (tmp_path / "none").mkdir()
-    with pytest.raises(InputError, match="no usable cloud"):
+    with pytest.raises(InputError, match="Sub-folders are not searched"):
         rank_clouds([tmp_path / "none"], "rice")
 
 
