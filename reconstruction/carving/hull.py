@@ -5,9 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
+from phytoscan.core.numba_internals import count_bits, inlined
 from phytoscan.reconstruction.carving.volume import Grid
 
 CHUNK = 16
+
+Lookup = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@inlined
+def number_at(lookup: Lookup, x: int, y: int, z: int) -> int:
+    """For kernels: where a voxel comes in `Hull.indices()`, or -1 if it is empty. It may lie just outside the grid."""
+    directory, rows, firsts = lookup
+    chunk = directory[(x >> 4) + 1, (y >> 4) + 1, (z >> 4) + 1] - 1
+    row = np.int64(rows[chunk, z & 15, y & 15]) if chunk >= 0 else 0
+    return firsts[chunk, z & 15, y & 15] + count_bits(row & (1 << (x & 15)) - 1) if row >> (x & 15) & 1 else -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +71,11 @@ class Hull:
         """int32, shaped like `rows`: how many occupied voxels come before each row."""
         counts = np.bitwise_count(self.rows)
         return counts.cumsum(dtype=np.int32).reshape(counts.shape) - counts
+
+    @property
+    def lookup(self) -> Lookup:
+        """What `number_at` takes."""
+        return self.directory, self.rows, self.firsts
 
     def numbers(self, indices: np.ndarray) -> np.ndarray:
         """(N,) where these occupied voxels (N, 3) come in `indices()`."""

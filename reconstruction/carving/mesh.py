@@ -6,13 +6,14 @@ from itertools import product
 import numpy as np
 
 from phytoscan.core.errors import InputError
-from phytoscan.reconstruction.carving.hull import Hull
+from phytoscan.core.numba_internals import allocation_free
+from phytoscan.reconstruction.carving.hull import Hull, Lookup, number_at
 from phytoscan.reconstruction.carving.surface import surface_points
 
 MAX_POINTS = 4_000_000
 
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
-_KEY = np.array([1 << 34, 1 << 17, 1])
+_PLACES = _CORNERS @ [9, 3, 1]  # Of the corners, in a block of 3 x 3 x 3 voxels.
 
 Edge = tuple[int, int]  # A cube's occupied corner and the empty one next to it.
 
@@ -66,6 +67,42 @@ def _table() -> tuple[np.ndarray, np.ndarray]:
     return counts, triangles
 
 
+@allocation_free
+def _find_cases(solid: Lookup, voxels: np.ndarray, cases: np.ndarray) -> None:
+    """`cases` (N, 8) gets the case of the cube that has each of `voxels` (N, 3) at each of its corners."""
+    for n in range(len(voxels)):
+        around = 0
+        for place in range(27):
+            x, y, z = voxels[n, 0] + place // 9, voxels[n, 1] + place // 3 % 3, voxels[n, 2] + place % 3
+            around |= (1 if number_at(solid, x - 1, y - 1, z - 1) >= 0 else 0) << place
+        for own in range(8):
+            case = 0
+            for corner in range(8):
+                case |= (around >> 13 + _PLACES[corner] - _PLACES[own] & 1) << corner
+            cases[n, own] = case
+
+
+@allocation_free
+def _draw(
+    surface: Lookup, voxels: np.ndarray, cubes: np.ndarray, counts: np.ndarray, triangles: np.ndarray, out: np.ndarray
+) -> None:
+    """Write the triangles of `cubes` (C, 3: a voxel, its corner, the case) as the voxel faces that they join.
+
+    A face is 9 times its voxel's number in `surface`, and its side: corners are numbered in binary, so the difference
+    between two is a step of 1, 2 or 4 either way.
+    """
+    written = 0
+    for cube in cubes:
+        x, y, z = voxels[cube[0], 0], voxels[cube[0], 1], voxels[cube[0], 2]
+        x, y, z = x - _CORNERS[cube[1], 0], y - _CORNERS[cube[1], 1], z - _CORNERS[cube[1], 2]
+        for triangle in triangles[cube[2], : counts[cube[2]]]:
+            for vertex in range(3):
+                inside, outside = np.int64(triangle[vertex, 0]), np.int64(triangle[vertex, 1])
+                number = number_at(surface, x + _CORNERS[inside, 0], y + _CORNERS[inside, 1], z + _CORNERS[inside, 2])
+                out[written, vertex] = 9 * number + outside - inside + 4
+            written += 1
+
+
 def hull_mesh(hull: Hull) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Vertices (M, 3) in mm, outward-facing triangles (F, 3), and (M,) the point of the hull's cloud by each vertex.
 
@@ -76,21 +113,17 @@ def hull_mesh(hull: Hull) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if len(xyz) > MAX_POINTS:
         raise InputError(f"a mesh is made of at most {MAX_POINTS:,} points, not {len(xyz):,}. Use a larger --voxel")
     voxels = np.floor((xyz - grid.lower) / grid.voxel).astype(np.int64)
-    # A cube is named by its upper corner. Its corners are voxel centres.
-    keys, corner_keys = voxels @ _KEY, _CORNERS @ _KEY
-    cubes = np.sort((keys[:, None] + corner_keys).ravel())
-    cubes = cubes[np.diff(cubes, prepend=-1) > 0]
-    lowest = (cubes[:, None] // _KEY % (1 << 17) - 1).astype(np.int32)
-    cases = sum(hull.contains(lowest + corner.astype(np.int32)).astype(int) << n for n, corner in enumerate(_CORNERS))
-    counts, triangles = _table()
-    cube, nth = np.nonzero(np.arange(5) < counts[cases][:, None])
-    inside, outside = np.moveaxis(triangles[np.asarray(cases)[cube], nth], -1, 0)
-    order = np.argsort(keys)
-    point = order[np.searchsorted(keys[order], cubes[cube, None] + (corner_keys - corner_keys[-1])[inside])]
-    # Corners are numbered in binary, so their difference is a step of 1, 2 or 4 either way.
-    face = 9 * point + (outside.astype(np.int8) - inside.astype(np.int8) + 4)
-    used = np.zeros(9 * len(xyz), bool)
-    used[face] = True
-    owners, step = np.divmod(np.flatnonzero(used), 9)
-    vertices = grid.centres(voxels[owners] + np.sign(step - 4)[:, None] * _CORNERS[np.abs(step - 4)] / 2)
-    return vertices.astype(np.float32), (used.cumsum(dtype=np.int32) - 1)[face], owners
+    cases, (counts, triangles) = np.empty((len(voxels), 8), np.uint8), _table()
+    _find_cases(hull.lookup, voxels, cases)
+    # Several surface voxels share a cube. It is drawn from the one at its first triangle's first vertex.
+    drawers = np.where(counts > 0, triangles[:, 0, 0, 0], -1).astype(np.int8)
+    voxel, corner = np.nonzero(drawers[cases] == np.arange(8, dtype=np.int8))
+    cubes, surface = np.column_stack([voxel, corner, cases[voxel, corner]]), Hull.empty(grid).with_voxels(voxels)
+    faces = np.empty((counts[cubes[:, 2]].sum(), 3), np.int32)
+    _draw(surface.lookup, voxels, cubes, counts, triangles, faces)
+    used, points = np.zeros(9 * len(xyz), bool), np.empty(len(xyz), np.int64)
+    used[faces], points[surface.numbers(voxels)] = True, np.arange(len(xyz))
+    numbers, side = np.divmod(np.flatnonzero(used), 9)
+    steps = np.arange(-4, 5)
+    offsets = (np.sign(steps)[:, None] * _CORNERS[np.abs(steps)] * grid.voxel / 2).astype(np.float32)
+    return xyz[points[numbers]] + offsets[side], (used.cumsum(dtype=np.int32) - 1)[faces], points[numbers]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from phytoscan.core.numba_internals import allocation_free, count_bits
-from phytoscan.reconstruction.carving.hull import Hull
+from phytoscan.core.numba_internals import allocation_free
+from phytoscan.reconstruction.carving.hull import Hull, Lookup, number_at
 
 MAX_COST = 15  # One less than a power of two, so that a mask wraps the ring of queues.
 _SPECK = 3  # Voxels. A smaller piece is not worth a bridge.
@@ -11,9 +11,7 @@ _SPECK = 3  # Voxels. A smaller piece is not worth a bridge.
 
 @allocation_free
 def _flood(
-    directory: np.ndarray,
-    rows: np.ndarray,
-    firsts: np.ndarray,
+    lookup: Lookup,
     indices: np.ndarray,
     costs: np.ndarray,
     seeds: np.ndarray,
@@ -42,12 +40,8 @@ def _flood(
                 x = indices[voxel, 0] + step * (side >> 1 == 0)
                 y = indices[voxel, 1] + step * (side >> 1 == 1)
                 z = indices[voxel, 2] + step * (side >> 1 == 2)
-                chunk = directory[(x >> 4) + 1, (y >> 4) + 1, (z >> 4) + 1] - 1
-                row = np.int64(rows[chunk, z & 15, y & 15]) if chunk >= 0 else 0
-                if not row >> (x & 15) & 1:
-                    continue
-                other = firsts[chunk, z & 15, y & 15] + count_bits(row & (1 << (x & 15)) - 1)
-                if roots[other] < 0 and costs[other] >= 0:
+                other = number_at(lookup, x, y, z)
+                if other >= 0 and roots[other] < 0 and costs[other] >= 0:
                     due = (level + costs[other]) & MAX_COST
                     roots[other], parents[other], links[other] = seed, voxel, heads[due]
                     heads[due], waiting = other, waiting + 1
@@ -57,18 +51,7 @@ def _search(space: Hull, indices: np.ndarray, costs: np.ndarray, seeds: np.ndarr
     """For each voxel, the seed that reached it and the voxel that it was reached from."""
     roots, parents, links = np.full((3, len(indices)), -1, np.int32)
     heads = np.empty(MAX_COST + 1, np.int32)
-    _flood(
-        space.directory,
-        space.rows,
-        space.firsts,
-        indices,
-        costs.astype(np.int8),
-        seeds.astype(np.int32),
-        roots,
-        parents,
-        links,
-        heads,
-    )
+    _flood(space.lookup, indices, costs.astype(np.int8), seeds.astype(np.int32), roots, parents, links, heads)
     return roots, parents
 
 
