@@ -21,7 +21,7 @@ from phytoscan.reconstruction.carving.silhouettes.clutter import Clutter
 from phytoscan.reconstruction.carving.silhouettes.single import Frames, check_frames, find_silhouettes
 from phytoscan.reconstruction.carving.surface import surface_points
 from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume
-from phytoscan.reconstruction.soil import find_soil
+from phytoscan.reconstruction.soil import carve_for_pot, find_soil
 from phytoscan.reconstruction.views.visibility import sample_views
 
 MAX_CLOUD_BYTES = 6 * 10**9
@@ -120,7 +120,8 @@ def reconstruct_booth(
             xyz, normals, carving.cameras, views.images, grid.voxel, factors, list(carving.left_out), carving.masks
         )
     with watch("soil"):
-        soil = find_soil(carving.used_cameras, [views.images[view] for view in carving.used], carving.hull)
+        pot = carve_for_pot(carving.cameras, carving.masks, grid) if settings.strict else carving.hull
+        soil = find_soil(carving.used_cameras, [views.images[view] for view in carving.used], pot)
     cloud = Cloud(xyz, normals, seen.colour, seen.view_colours, seen.visible)
     names = [camera.name for camera in cameras]
     colourless = [name for name, image in zip(names, views.images, strict=True) if image is None]
