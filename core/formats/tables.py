@@ -23,6 +23,7 @@ MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\N{EN
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+_WITH_MARK = re.compile(r"[+-]?[\d.,]*?([.,])\d+(?:[eE][+-]?\d+)?")
 _SPACES = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(\D|$))")
 
 
@@ -77,6 +78,8 @@ class Table:
         return values
 
     def _decimal_mark(self, cells: list[str], column: str) -> str:
+        if not any("," in cell or "." in cell for cell in cells):
+            return "."  # Whole numbers read the same under either.
         marks = _decimal_evidence(cells) or _decimal_evidence(cell for row in self.rows for cell in row)
         if self.separator == WORKBOOK and any("." in cell for cell in cells):
             marks.add(".")  # Its numeric cells were spelt with a point.
@@ -96,7 +99,7 @@ class Table:
 
 def _decimal_evidence(cells: Iterable[str]) -> set[str]:
     """The marks that some cell can only mean as its decimal mark. `1,234` shows nothing; `1,23` shows a comma."""
-    numbers = (re.fullmatch(r"[+-]?[\d.,]*?([.,])\d+(?:[eE][+-]?\d+)?", cell) for cell in cells)
+    numbers = (_WITH_MARK.fullmatch(cell) for cell in cells if "." in cell or "," in cell)
     return {
         number[1]
         for number in numbers
