@@ -187,7 +187,7 @@ def turntable(
     ] = None,
     spec: Annotated[
         str | None,
-        Option("--board", help=f"{BOARD_HELP} Default: {TABLE_BOARD}, or live on a photo-turntable {BOOTH_BOARD}."),
+        Option("--board", help=f"{BOARD_HELP} Default: {TABLE_BOARD} with a projector, else {BOOTH_BOARD}."),
     ] = None,
     rig: RigName = None,
     changes: RigChanges = None,
@@ -211,9 +211,11 @@ def turntable(
         )
     else:
         from phytoscan.app.calibrating.recorded import calibrate_turntable
+        from phytoscan.core.calibration import read_calibration
 
+        spec = spec or (TABLE_BOARD if calibration and read_calibration(calibration).projector else BOOTH_BOARD)
         result = calibrate_turntable(
-            sources or [], spec or TABLE_BOARD, output, calibration=calibration, step=step, height=height, size=size
+            sources or [], spec, output, calibration=calibration, step=step, height=height, size=size
         )
     scale = result.figures["scale"]
     print(f"The table turns {abs(scale):.5f} degrees {'counter-' * (scale > 0)}clockwise for each commanded degree.")
