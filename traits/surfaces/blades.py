@@ -51,13 +51,15 @@ def fit_blades(cloud: Cloud) -> dict[int, Blade]:
     if cloud.blade is None:
         return {}
     members = np.flatnonzero(cloud.blade > 0)
-    members = members[np.argsort(cloud.blade[members], kind="stable")]
-    starts = np.flatnonzero(np.diff(cloud.blade[members], prepend=0))
+    numbers = cloud.blade[members]
+    order = numbers.astype(np.min_scalar_type(numbers.max(initial=0))).argsort(kind="stable")  # Short keys sort fast.
+    members, numbers = members[order], numbers[order]
+    starts = np.flatnonzero(np.diff(numbers, prepend=0))
     voxel, is_solid = cloud.meta.get("voxel"), cloud.meta.get("form") == "inflorescence"
     blades = parallel_map(
         lambda own: fit_blade(cloud.xyz.take(own, axis=0), voxel, is_solid), np.split(members, starts)[1:]
     )
-    return {int(number): blade for number, blade in zip(cloud.blade[members[starts]], blades, strict=True) if blade}
+    return {int(number): blade for number, blade in zip(numbers[starts], blades, strict=True) if blade}
 
 
 def fit_blade(points: np.ndarray, voxel: float | None = None, is_solid: bool = False) -> Blade | None:
@@ -69,19 +71,17 @@ def fit_blade(points: np.ndarray, voxel: float | None = None, is_solid: bool = F
         points = points[np.isfinite(points).all(axis=1)]
     if len(points) < FEWEST_POINTS:
         return None
-    origin = np.ones(len(points)) @ points / len(points)
-    sheet = fit_sheet(np.subtract(points, origin, order="C"), voxel, is_solid)
-    if sheet is None:
+    if (sheet := fit_sheet(np.ascontiguousarray(points, np.float32), voxel, is_solid)) is None:
         return None
     corners, faces = triangulate(sheet.depth)
-    vertices = sheet.spline.at(sheet.chart.in_mm(corners)) + origin
+    vertices = sheet.spline.at(sheet.chart.in_mm(corners))
     area, normal = _area_and_normal(vertices, faces)
     if normal[2] < 0:
         faces, normal = faces[:, ::-1], -normal
     midrib, width = _midrib_and_width(sheet.spline, sheet.chart, corners)
-    length = float(np.linalg.norm(np.diff(midrib, axis=0), axis=1).sum())
+    length = float(_lengths(midrib[None])[0])
     doubt = _doubt(area, sheet.thickness, len(points), bool(voxel))
-    return Blade(vertices, faces, area, midrib + origin, length, width, normal, sheet.thickness, doubt)
+    return Blade(vertices, faces, area, midrib, length, width, normal, sheet.thickness, doubt)
 
 
 @kernel
@@ -109,19 +109,25 @@ def _doubt(area: float, thickness: float, points: int, is_hull: bool) -> float:
 def _midrib_and_width(spline: Spline, chart: Chart, corners: np.ndarray) -> tuple[np.ndarray, float]:
     """The line midway between the margins, smoothed past lobes and teeth, and the longest line across."""
     rows, left, right = _margins(corners, chart.shape[0])
-
-    def smoothed(values: np.ndarray, at: np.ndarray, steps: float) -> np.ndarray:
-        nearness = np.exp(-0.5 * np.minimum(((at[:, None] - rows) / steps) ** 2, 50))
-        return nearness @ values / nearness.sum(axis=1)
-
-    along = corners[:, 0].min() + np.ptp(corners[:, 0]) * _MIDRIB_PLACES
-    middle = smoothed((left + right) / 2, along, max((right - left).max() / 3, 1))
+    first, last = float(corners[:, 0].min()), float(corners[:, 0].max())
+    along = first + (last - first) * _MIDRIB_PLACES
+    middle = _smoothed((left + right) / 2, rows, along, max((right - left).max() / 3, 1.0))
     sections = np.empty((len(rows), len(_SECTION_PLACES), 2))
-    sections[..., 0], sections[..., 1] = rows[:, None], left[:, None] + np.outer(right - left, _SECTION_PLACES)
-    across = spline.at(chart.in_mm(sections.reshape(-1, 2))).reshape(len(rows), -1, 3)
-    widths = np.linalg.norm(np.diff(across, axis=1), axis=2).sum(axis=1)
+    sections[..., 0], sections[..., 1] = rows[:, None], left[:, None] + (right - left)[:, None] * _SECTION_PLACES
+    widths = _lengths(spline.at(chart.in_mm(sections.reshape(-1, 2))).reshape(len(rows), -1, 3))
     # The widest of many noisy sections would be too wide.
-    return spline.at(chart.in_mm(np.column_stack([along, middle]))), float(smoothed(widths, rows, _WIDTH_BLUR).max())
+    width = float(_smoothed(widths, rows, rows, _WIDTH_BLUR).max())
+    return spline.at(chart.in_mm(np.array([along, middle]).T)), width
+
+
+def _smoothed(values: np.ndarray, rows: np.ndarray, at: np.ndarray, steps: float) -> np.ndarray:
+    nearness = np.exp(np.maximum((at[:, None] - rows) ** 2 / (-2 * steps**2), -25))
+    return nearness @ values / nearness.sum(axis=1)
+
+
+def _lengths(lines: np.ndarray) -> np.ndarray:
+    """(L,) the lengths of `lines` (L, M, 3)."""
+    return np.sqrt(np.square(lines[:, 1:] - lines[:, :-1]) @ np.ones(3)).sum(axis=1)
 
 
 @kernel

@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from phytoscan.core.jit import kernel
-
-_DEEPEST = 4  # Steps inside the outline up to which the depth is worked out.
+from phytoscan.traits.surfaces.spline import box
 
 
 class Chart(NamedTuple):
@@ -21,9 +19,9 @@ class Chart(NamedTuple):
     @classmethod
     def round(cls, flat: np.ndarray, step: float, border: float) -> "Chart":
         """The grid that holds the places `flat` (N, 2) in its middle, with `border` mm to spare."""
-        low, high = np.array([[column.min(), column.max()] for column in flat.T]).T
-        shape = np.ceil((high - low + 2 * border) / step).astype(int) + 1
-        return cls((low + high - step * (shape - 1)) / 2, step, (int(shape[0]), int(shape[1])))
+        low, sides = box(flat, np.ones(len(flat)))
+        steps = np.ceil((sides + 2 * border) / step)
+        return cls(low + (sides - step * steps) / 2, step, (int(steps[0]) + 1, int(steps[1]) + 1))
 
     def in_steps(self, flat: np.ndarray) -> np.ndarray:
         return (flat - self.corner) / self.step
@@ -53,33 +51,38 @@ def gaps_to_points(places: np.ndarray, rows: int, columns: int) -> np.ndarray:
     return np.sqrt(squared)
 
 
-def depth_inside(gaps: np.ndarray, radius: float, fill: bool) -> np.ndarray:
+def depth_inside(gaps: np.ndarray, radius: float, fill: bool, deepest: int) -> np.ndarray:
     """How far each node lies inside the outline that a disc of `radius` draws as it rolls round the points.
 
-    `gaps` is from `gaps_to_points`, and all lengths are steps. Outside is negative.
+    `gaps` is from `gaps_to_points`, and all lengths are steps. Outside is negative, and nothing is over `deepest`.
     With `fill`, enclosed holes count as inside.
     """
     free = gaps >= radius
-    free[[0, -1]] = free[:, [0, -1]] = True
+    free[0] = free[-1] = free[:, 0] = free[:, -1] = True
     if fill:
-        region = ndimage.label(free)[0]
+        region = cv2.connectedComponents(free.view(np.uint8), connectivity=4)[1]
         free = region == region[0, 0]
-    return _depth(gaps, free)
+    return _depth(gaps, free, deepest)
 
 
 @kernel(fastmath=True)
-def _depth(gaps: np.ndarray, free: np.ndarray) -> np.ndarray:
+def _depth(gaps: np.ndarray, free: np.ndarray, deepest: int) -> np.ndarray:
     """Each free node is the centre of an empty disc. Only those beside a node that is not free shape the outline."""
     rows, columns = gaps.shape
-    depth = np.where(free, -gaps, 1e9)
+    depth = np.empty((rows, columns), np.float32)
     for i in range(rows):
         for j in range(columns):
-            if free[i, j] and not free[max(i - 1, 0) : i + 2, max(j - 1, 0) : j + 2].all():
-                reach = int(gaps[i, j]) + _DEEPEST + 1
+            depth[i, j] = -gaps[i, j] if free[i, j] else deepest
+    for i in range(rows):
+        for j in range(columns):
+            up, down, left, right = max(i - 1, 0), min(i + 1, rows - 1), max(j - 1, 0), min(j + 1, columns - 1)
+            if free[i, j] and not (free[up, j] and free[down, j] and free[i, left] and free[i, right]):
+                gap, reach = np.float32(gaps[i, j]), int(gaps[i, j]) + deepest
                 for a in range(max(i - reach, 0), min(i + reach + 1, rows)):
                     for b in range(max(j - reach, 0), min(j + reach + 1, columns)):
-                        depth[a, b] = min(depth[a, b], np.sqrt((a - i) ** 2 + (b - j) ** 2) - gaps[i, j])
-    return np.minimum(depth, _DEEPEST)
+                        at = np.uint64(a), np.uint64(b)
+                        depth[at] = min(depth[at], np.sqrt(np.float32((a - i) ** 2 + (b - j) ** 2)) - gap)
+    return depth
 
 
 @kernel
@@ -121,26 +124,8 @@ def triangulate(depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def without_scraps(depth: np.ndarray, least: float) -> np.ndarray:
     """`depth`, with every island that is smaller than the share `least` of the largest put outside."""
-    island, count = ndimage.label(depth > 0)
-    if count < 2:
+    count, island = cv2.connectedComponents((depth > 0).view(np.uint8), connectivity=4)
+    if count < 3:
         return depth
     sizes = np.bincount(island.ravel())
-    return np.where((island > 0) & (sizes[island] < least * sizes[1:].max()), -1.0, depth)
-
-
-@kernel
-def height_sums(places: np.ndarray, heights: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """(rows, columns, 3) at each node: the count of `places` (N, 2) there, and the sums of height and its square."""
-    sums = np.zeros((rows, columns, 3))
-    for n in range(len(places)):
-        i, j = int(places[n, 0] + 0.5), int(places[n, 1] + 0.5)
-        sums[i, j, 0] += 1
-        sums[i, j, 1] += heights[n]
-        sums[i, j, 2] += heights[n] ** 2
-    return sums
-
-
-def blur(grid: np.ndarray, steps: float) -> np.ndarray:
-    """A grid (rows, columns, up to 4) under a Gaussian of this many `steps`, with zeros beyond its edges."""
-    size = 2 * int(2.5 * steps + 1) + 1
-    return cv2.GaussianBlur(grid, (size, size), steps, borderType=cv2.BORDER_CONSTANT)
+    return np.where((island > 0) & (sizes[island] < least * sizes[1:].max()), np.float32(-1), depth)

@@ -5,6 +5,7 @@ from math import comb
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpbsv
 
 from phytoscan.core.jit import kernel
 from phytoscan.core.numba_internals import inlined
@@ -18,9 +19,13 @@ class Spline(NamedTuple):
     pitch: np.ndarray
 
     @property
-    def spans(self) -> np.ndarray:
-        """(2,) the number of pieces along and across."""
-        return np.subtract(self.controls.shape[:2], 2)
+    def spans(self) -> tuple[int, int]:
+        """The number of pieces along and across."""
+        return self.controls.shape[0] - 2, self.controls.shape[1] - 2
+
+    @property
+    def piece_area(self) -> float:
+        return self.pitch[0] * self.pitch[1]
 
     def at(self, flat: np.ndarray) -> np.ndarray:
         """(N, 3) the sheet's points at places `flat` (N, 2) on the map."""
@@ -36,35 +41,39 @@ class Spline(NamedTuple):
 
 
 def fit_spline(
-    points: np.ndarray, flat: np.ndarray, weights: np.ndarray, spans: np.ndarray, bending: float, waving: float = 0.0
+    points: np.ndarray, flat: np.ndarray, weights: np.ndarray, spans: tuple[int, int], bending: float, waving: float
 ) -> Spline:
-    """The sheet of `spans` (2,) pieces that passes nearest `points` (N, 3) at their places `flat` (N, 2).
+    """The sheet of `spans` pieces that passes nearest `points` (N, 3) at their places `flat` (N, 2).
 
     `bending` is the cost of any curve and `waving` that of a change of curve, against the points on one piece.
     """
-    corner, pitch = _box(flat, weights)
-    pitch = np.maximum(pitch, 1e-3 * pitch.max()) / spans
-    rows, columns = int(spans[0]) + 2, int(spans[1]) + 2
-    matrix, sums = _normal_equations(points, flat, weights, corner, pitch, rows, columns)
-    share = weights.sum() / spans.prod()
-    matrix += share * bending * _roughness(rows, columns, 2) + share * waving * _roughness(rows, columns, 3)
-    return Spline(np.linalg.solve(matrix, sums).reshape(rows, columns, 3), corner, pitch)
+    corner, sides = box(flat, weights)
+    pitch, rows, columns = np.maximum(sides, 1e-3 * max(sides)) / spans, spans[0] + 2, spans[1] + 2
+    share = weights.sum() / (spans[0] * spans[1])
+    bands = share * bending * _roughness(rows, columns, 2) + share * waving * _roughness(rows, columns, 3)
+    sums = _add_points(bands, points, flat, weights, corner, pitch, columns)
+    controls = dpbsv(bands.T, sums, lower=True, overwrite_ab=True)[1]
+    return Spline(np.ascontiguousarray(controls).reshape(rows, columns, 3), corner, pitch)
 
 
 @cache
 def _roughness(rows: int, columns: int, order: int) -> np.ndarray:
-    """The quadratic form that sums the squares of all the controls' differences of one `order`."""
+    """The quadratic form that sums the squares of all the controls' differences of one `order`.
+
+    It is banded: [i, d] joins control i to control i + d.
+    """
 
     def squares(size: int, times: int) -> np.ndarray:
         differences = np.diff(np.eye(size), times, axis=0)
         return differences.T @ differences
 
     terms = [comb(order, k) * np.kron(squares(rows, order - k), squares(columns, k)) for k in range(order + 1)]
-    return np.sum(terms, axis=0)
+    form = np.sum(terms, axis=0)
+    return np.column_stack([np.pad(form.diagonal(d), (0, d)) for d in range(3 * columns + 1)])
 
 
 @kernel
-def _box(flat: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def box(flat: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The corner and the sides of the box round the places that have any weight."""
     low, high = np.full(2, np.inf), np.full(2, -np.inf)
     for i in range(len(flat)):
@@ -85,16 +94,18 @@ def _basis(place: float, controls: int) -> tuple[int, tuple[float, float, float]
 
 
 @kernel(fastmath=True)
-def _normal_equations(
+def _add_points(
+    bands: np.ndarray,
     points: np.ndarray,
     flat: np.ndarray,
     weights: np.ndarray,
     corner: np.ndarray,
     pitch: np.ndarray,
-    rows: int,
     columns: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    pieces, values = np.zeros((rows, columns, 9, 12)), np.empty(12)
+) -> np.ndarray:
+    """Add the points' normal equations to the banded matrix, and give their right-hand side (controls, 3)."""
+    rows = len(bands) // columns
+    pieces, values = np.zeros((rows - 2, columns - 2, 9, 12)), np.empty(12)
     for n in range(len(points)):
         row, along, _ = _basis((flat[n, 0] - corner[0]) / pitch[0], rows)
         column, across, _ = _basis((flat[n, 1] - corner[1]) / pitch[1], columns)
@@ -106,16 +117,16 @@ def _normal_equations(
             factor = weights[n] * values[a]
             for b in range(12):
                 pieces[row, column, a, b] += factor * values[b]
-    matrix, sums = np.zeros((rows * columns, rows * columns)), np.zeros((rows * columns, 3))
+    sums = np.zeros((len(bands), 3))
     for row in range(rows - 2):
         for column in range(columns - 2):
             for a in range(9):
                 control = (row + a // 3) * columns + column + a % 3
-                for b in range(9):
-                    matrix[control, (row + b // 3) * columns + column + b % 3] += pieces[row, column, a, b]
+                for b in range(a, 9):
+                    bands[control, (row + b // 3) * columns + column + b % 3 - control] += pieces[row, column, a, b]
                 for b in range(3):
                     sums[control, b] += pieces[row, column, a, 9 + b]
-    return matrix, sums
+    return sums
 
 
 @inlined
@@ -139,10 +150,14 @@ def _evaluate(controls: np.ndarray, corner: np.ndarray, pitch: np.ndarray, flat:
 
 
 @inlined
-def _unit_cross(ux: float, uy: float, uz: float, vx: float, vy: float, vz: float) -> tuple[float, float, float]:
-    x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+def unit_vector(x: float, y: float, z: float) -> tuple[float, float, float]:
     scale = 1 / np.sqrt(x * x + y * y + z * z + 1e-30)
     return x * scale, y * scale, z * scale
+
+
+@inlined
+def _unit_cross(ux: float, uy: float, uz: float, vx: float, vy: float, vz: float) -> tuple[float, float, float]:
+    return unit_vector(uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx)
 
 
 @kernel(fastmath=True)

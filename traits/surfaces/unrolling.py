@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dposv, dsyevr
 
-from phytoscan.core.geometry import unit
 from phytoscan.core.jit import kernel
+from phytoscan.traits.surfaces.spline import unit_vector
 
 _PATCHES = 32  # Enough to follow a grass leaf that curls right round.
 _LINK = 2.6  # Patch radii within which two patches are neighbours.
@@ -32,39 +33,66 @@ def unroll(points: np.ndarray) -> Ribbon:
     """The ribbon through a blade's `points` (N, 3), of which at least three differ."""
     counts, centres, spreads, radius = _patches(points, min(_PATCHES, max(len(points) // 3, 3)))
     along = _main_coordinate(_distances_over_surface(centres, _LINK * radius), counts)
-    length = np.ptp(along) + radius
+    order = along.argsort()
+    low, high = float(along[order[0]]), float(along[order[-1]])
+    length = high - low + radius
     width = _PATCH_AREA * len(centres) * radius**2 / length
 
-    degree = int(min(2 + length / width / 3, 7, (len(centres) - 1) // 2))
-    basis = np.vander(2 * (along - (along.min() + along.max()) / 2) / length, degree + 1, increasing=True)
+    powers = np.arange(int(min(2 + length / width / 3, 7, (len(centres) - 1) // 2)) + 1)
+    basis = np.vander((2 * along - (low + high)) / length, len(powers), increasing=True)
     weighted = basis.T * counts
-    curve = np.linalg.solve(weighted @ basis + 1e-9 * np.eye(degree + 1), weighted @ centres)
-    spine = basis @ curve
-    tangents = unit(basis[:, :-1] @ (curve * np.arange(degree + 1)[:, None])[1:])
-
-    # Across is where the points near a place on the spine spread most, square to it.
-    square = np.eye(3) - tangents[:, :, None] * tangents[:, None]
+    curve = dposv(weighted @ basis + 1e-9 * np.eye(len(powers)), weighted @ centres)[1]
+    spine, slopes = basis @ curve, basis[:, :-1] @ (curve * powers[:, None])[1:]
     aside = centres - spine
-    scatter = square @ (spreads + aside[:, :, None] * aside[:, None]) @ square
     nearness = counts * np.exp(-0.5 * ((along[:, None] - along) / max(width, length / 12)) ** 2)
-    variances, axes = np.linalg.eigh(square @ (nearness @ scatter.reshape(-1, 9)).reshape(-1, 3, 3) @ square)
-    across, roundness = axes[..., 2], float(variances[:, 1].sum() / (variances[:, 2].sum() + 1e-30))
-    order = np.argsort(along)
-    flips = np.where((across[order[1:]] * across[order[:-1]]).sum(axis=1) < 0, -1, 1)
-    across[order[1:]] *= np.cumprod(flips)[:, None]
-    along[order] = np.append(0, np.cumsum(np.linalg.norm(np.diff(spine[order], axis=0), axis=1)))
-    frames = np.stack([tangents, across], axis=1)
-    return Ribbon(centres, frames, np.outer(along, [1, 0]) - np.einsum("kad,kd->ka", frames, spine), roundness)
+    return Ribbon(centres, *_frames(order, spine, slopes, spreads + aside[:, :, None] * aside[:, None], nearness))
+
+
+@kernel(fastmath=True)
+def _frames(
+    order: np.ndarray, spine: np.ndarray, slopes: np.ndarray, scatter: np.ndarray, nearness: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """A ribbon's frames, offsets and roundness, walking along the `spine` (K, 3) in `order`.
+
+    Across is where the points near a place spread most, square to the spine: `nearness` (K, K) weighs each patch's
+    `scatter` (K, 3, 3) about it.
+    """
+    frames, offsets = np.empty((len(order), 2, 3)), np.zeros((len(order), 2))
+    along, least, most, before = 0.0, 0.0, 1e-30, order[0]
+    for k in order:
+        x, y, z = unit_vector(slopes[k, 0] + 1e-12, slopes[k, 1], slopes[k, 2])
+        u = unit_vector(-y, x, 0.0) if abs(z) < 0.7 else unit_vector(0.0, -z, y)
+        v = y * u[2] - z * u[1], z * u[0] - x * u[2], x * u[1] - y * u[0]
+        uu = uv = vv = 0.0
+        for a in range(3):
+            for b in range(3):
+                near = 0.0
+                for j in range(len(order)):
+                    near += nearness[k, j] * scatter[j, a, b]
+                uu, uv, vv = uu + u[a] * near * u[b], uv + u[a] * near * v[b], vv + v[a] * near * v[b]
+        turn, contrast = np.arctan2(2 * uv, uu - vv) / 2, np.hypot(2 * uv, uu - vv)
+        least, most = least + uu + vv - contrast, most + uu + vv + contrast
+        agreement = squared = 0.0
+        for a in range(3):
+            frames[k, 0, a], frames[k, 1, a] = (x, y, z)[a], np.cos(turn) * u[a] + np.sin(turn) * v[a]
+            agreement += frames[k, 1, a] * frames[before, 1, a]
+            squared += (spine[k, a] - spine[before, a]) ** 2
+        along, before = along + np.sqrt(squared), k
+        offsets[k, 0] = along
+        for a in range(3):
+            frames[k, 1, a] *= -1.0 if agreement < 0 else 1.0
+            offsets[k, 0] -= frames[k, 0, a] * spine[k, a]
+            offsets[k, 1] -= frames[k, 1, a] * spine[k, a]
+    return frames, offsets, least / most
 
 
 def _main_coordinate(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(K,) the places on a line that best keep the `distances` (K, K): classical scaling, with `weights` (K,)."""
     share, squares = weights / weights.sum(), distances**2
-    means = squares @ share
+    means, root, last = squares @ share, np.sqrt(share), len(share)
     products = (means + means[:, None] - squares - means @ share) / 2
-    root = np.sqrt(share)
-    values, vectors = np.linalg.eigh(products * root * root[:, None])
-    return vectors[:, -1] / root * np.sqrt(values[-1])
+    values, vectors = dsyevr(products * root * root[:, None], range="I", il=last, iu=last)[:2]
+    return vectors[:, 0] / root * values[0] ** 0.5
 
 
 @kernel
