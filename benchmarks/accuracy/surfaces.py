@@ -45,11 +45,11 @@ def _whole_leaves(plant: Plant, cloud: Cloud) -> Iterator[tuple[float, float, fl
         own = (mesh.instance == row.rank) & (mesh.blade > 0)
         if row.trait == "leaf_area" and row.value >= SMALLEST_LEAF and outside[own].mean() < 0.02:
             found = [blades[number] for number in np.unique(mesh.blade[own]) if number in blades]
-            largest = max(found, key=lambda blade: blade.area, default=None)
+            terminal = blades.get(mesh.blade[own].min())
             yield (
                 sum(blade.area for blade in found) / row.value - 1,
-                (largest.length if largest else 0) / plant.trait("blade_length", row.rank) - 1,
-                (largest.width if largest else 0) / plant.trait("blade_width", row.rank) - 1,
+                (terminal.length if terminal else 0) / plant.trait("blade_length", row.rank) - 1,
+                (terminal.width if terminal else 0) / plant.trait("blade_width", row.rank) - 1,
             )
 
 
@@ -83,14 +83,30 @@ def shoots(seed: int, count: int) -> None:
 
 
 def grains(seed: int, count: int) -> None:
-    errors = defaultdict(list)
+    results = defaultdict(list)
     for index in range(count // 2):
         scanned = scan_plant("rice", seed, index)
         for row in measure_cloud(scanned.cloud, "rice").rows:
-            if row.trait in ("grain_count", "grain_length", "grain_width", "panicle_volume"):
-                errors[row.trait].append(100 * ((row.value or 0) / scanned.plant.trait(row.trait) - 1))
-    rows = [(trait, np.mean(own), np.mean(np.abs(own)), np.max(np.abs(own))) for trait, own in errors.items()]
-    print_table(f"{count // 2} simulated panicles", ("trait", "bias %", "mean error %", "worst %"), rows)
+            if row.value and row.low is not None and row.high is not None:
+                true = scanned.plant.trait(row.trait)
+                results[row.trait].append((abs(100 * (row.value / true - 1)), row.flag, row.low <= true <= row.high))
+    rows = []
+    for trait, own in results.items():
+        errors, flags, covered = zip(*own, strict=True)
+        unflagged = [error for error, flag, _ in own if not flag]
+        rows.append(
+            (
+                trait,
+                len(own),
+                np.mean(errors),
+                max(errors),
+                sum(map(bool, flags)),
+                max(unflagged, default=0),
+                sum(covered),
+            )
+        )
+    header = ("trait", "panicles", "mean error %", "worst %", "flagged", "worst unflagged %", "inside the interval")
+    print_table(f"{count // 2} simulated panicles", header, rows)
 
 
 def _maize_areas(given: Cloud, measured: Cloud) -> dict[int, float]:

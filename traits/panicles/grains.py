@@ -45,6 +45,11 @@ class Grains:
         return 4 / 3 * np.pi * self.radii.prod(axis=1)
 
     @property
+    def glimpsed(self) -> float:
+        """The share of the grains that barely show. Where there are many, others do not show at all."""
+        return float(np.mean(self.seen < _WELL_SEEN))
+
+    @property
     def size(self) -> np.ndarray:
         """(3,) mm: the median length, width and thickness of the better seen half."""
         return 2 * np.median(self.radii[self.seen >= np.median(self.seen)], axis=0)

@@ -6,8 +6,10 @@ import numpy as np
 
 from phytoscan.core.geometry import unit
 from phytoscan.core.spatial.sampling import spacing, span
+from phytoscan.traits.flags import explain_flag
 from phytoscan.traits.geometry.extents import enclosed_cells, widest
 from phytoscan.traits.panicles.culm import GRAIN_LENGTH
+from phytoscan.traits.panicles.intervals import MOST_GLIMPSED, with_interval
 from phytoscan.traits.panicles.organs import PanicleOrgans
 from phytoscan.traits.rows import Rows, TraitRow, flag_if
 
@@ -48,7 +50,10 @@ def rice_traits(
     rows.add("panicle", "panicle_width", float(np.linalg.norm(np.subtract(*widest_grains(points, found)))))
     rows.add("panicle", "primary_branches", len(found.branches), flag_if(not found.feet_seen, "hidden_branches"))
     _add_grains(rows, points, found)
-    return rows.rows
+    # The intervals hold for sound scans that are sharp enough to show grains.
+    if not found.grains or any(explain_flag(flag).severity == "fault" for flag in rows.flags if flag):
+        return rows.rows
+    return [with_interval(row, found.grains.glimpsed) for row in rows.rows]
 
 
 def _add_grains(rows: Rows, points: np.ndarray, found: PanicleOrgans) -> None:
@@ -63,9 +68,10 @@ def _add_grains(rows: Rows, points: np.ndarray, found: PanicleOrgans) -> None:
         places, volumes = enclosed_cells(points, max(1.2 * spacing(points), span(points) / 350))
         values = (None,) * len(_GRAIN_TRAITS)
     blurred = flag_if(not grains, "blurred_grains")
-    rows.add("panicle", "panicle_volume", volumes.sum(), blurred)
+    hidden = flag_if(grains and grains.glimpsed > MOST_GLIMPSED, "hidden_grains")
+    rows.add("panicle", "panicle_volume", volumes.sum(), blurred, hidden)
     for trait, value in zip(_GRAIN_TRAITS, values, strict=True):
-        rows.add("panicle", trait, value, blurred)
+        rows.add("panicle", trait, value, blurred, flag_if(trait == "grain_count", hidden))
     along = np.clip((found.axis.locate(places)[0] - found.neck) / max(found.axis.length - found.neck, 1e-6), 0, 1)
     rows.add("panicle", "grain_centre", np.average(along, weights=volumes))
     for rank, volume in enumerate(np.histogram(along, SECTIONS, (0, 1), weights=volumes)[0], 1):

@@ -10,6 +10,8 @@ from phytoscan.app.synthetic.scans import scan_plant
 from phytoscan.core.cloud import Cloud
 from phytoscan.traits.measurement import measure_cloud
 from phytoscan.traits.panicles.grains import find_grains
+from phytoscan.traits.panicles.measure import rice_traits
+from phytoscan.traits.panicles.organs import find_panicle
 from tests.traits import built_plants as built
 from tests.traits.real_plants import real_panicles
 
@@ -60,6 +62,21 @@ def test_a_scanned_panicle():
     rows = table(scanned.cloud)
     for trait, error in (("grain_count", 0.05), ("panicle_volume", 0.1), ("grain_length", 0.04), ("grain_width", 0.04)):
         assert (rows[trait].value, rows[trait].flag) == (pytest.approx(scanned.plant.trait(trait), rel=error), "")
+        assert rows[trait].low <= scanned.plant.trait(trait) <= rows[trait].high < 1.25 * rows[trait].low
+
+
+def test_the_count_is_flagged_and_its_interval_reaches_higher_where_grains_barely_show():
+    cloud = built.panicle(bend=0)
+    organs, grains = find_panicle(cloud.xyz, cloud.label), find_grains(loose_grains((7.5, 3.2, 2.2))[1])
+
+    def count(grains, flags=()):
+        rows = rice_traits(cloud.xyz, replace(organs, grains=grains), flags=flags)
+        return next(row for row in rows if row.trait == "grain_count")
+
+    clear, crowded = count(grains), count(replace(grains, seen=np.resize([0.5, 0.15], len(grains.seen))))
+    assert (clear.flag, crowded.flag) == ("", "hidden_grains")
+    assert clear.low <= clear.value <= clear.high < 1.1 * clear.value < 1.25 * clear.value < crowded.high
+    assert count(grains, ["wrong_units"]).low is None
 
 
 def test_a_holder_that_is_labelled_as_panicle_is_left_out():
