@@ -54,6 +54,16 @@ def test_two_faces_count_once_and_holes_and_strays_not_at_all():
     assert np.median(np.abs(blade.vertices[:, 2])) < 0.4
 
 
+def test_a_filled_trough_is_measured_along_its_floor():
+    floor = rolled_ellipse(4000, 400, 40, curl=170)
+    half_width = 20 * np.sqrt(1 - (floor[:, 0] / 200) ** 2)
+    radius = 40 / np.radians(170)
+    lid = np.column_stack([floor[:, :2], radius * (1 - np.cos(half_width / radius))])
+    blade = fit_blade(np.vstack([floor, lid[::2]]))
+    assert blade.area == pytest.approx(np.pi / 4 * 400 * 40, rel=0.1)
+    assert blade.midrib[12, 2] < 2.5  # The lid is 12 mm above the floor.
+
+
 def test_a_pod_is_as_wide_as_it_is_thick():
     along, turn = np.random.default_rng(0).uniform(0, [20, 2 * np.pi], (3000, 2)).T
     pod = Cloud(np.column_stack([along, np.cos(turn), np.sin(turn)]), blade=np.ones(3000))
