@@ -14,7 +14,9 @@ from phytoscan.core.camera import Camera
 from phytoscan.core.formats.images import as_rgb8
 from phytoscan.core.numba_internals import allocation_free
 from phytoscan.core.threads import parallel_map
+from phytoscan.reconstruction.carving.carver import carve
 from phytoscan.reconstruction.carving.hull import CHUNK, Hull
+from phytoscan.reconstruction.carving.volume import Grid, find_shared_volume
 
 _SIDE = 176  # Cells across the pot: about 1 mm each, the size of a crumb.
 _SUBSAMPLES = 2  # Along each side of a cell, so that finer grain averages out.
@@ -22,6 +24,8 @@ _TILE = 22  # Cells along the side of a piece of soil small enough to be level.
 _GRAIN = 2.0  # Cells. Anything broader is shading, which differs between views.
 _GREEN = 1.06  # Foliage is greener than this, against both red and blue.
 _SMALLEST_POT = 15.0  # mm of radius.
+_FLARE = 0.3  # mm of radius for each mm up. A pot, or the shadow at its foot, narrows less, and its mound more.
+_COARSE = 2  # Voxels of the plant's hull along each side of one that is enough to place the pot.
 _OPENING = 0.88  # The share of the pot's radius that is clear of its wall.
 _DEEPEST, _HIGHEST = 0.6, 0.2  # The soil's range below and above the rim, in radii of the pot.
 _UNEVEN = 0.08  # How far the soil strays from its level, in radii of the pot.
@@ -57,8 +61,14 @@ def find_soil(cameras: Sequence[Camera], images: Sequence[np.ndarray | None] | N
     return None if level is None else float(pot.centre[2] + level * cell)
 
 
+def carve_for_pot(cameras: Sequence[Camera], masks: Sequence[np.ndarray], grid: Grid) -> Hull:
+    """A coarse hull that holds the whole pot, where a strict one is cut down to the part that every camera sees."""
+    coarse = Grid.from_bounds(np.ravel(grid.bounds), _COARSE * grid.voxel)
+    return carve(cameras, masks, coarse, find_shared_volume(cameras).quorum)
+
+
 def find_pot(hull: Hull) -> Pot | None:
-    """The top of the lowest thick solid in a hull, if it has one. Leaves are thin, so no wide circle fits in them."""
+    """The shoulder of the lowest thick solid in a hull, if any. Leaves are thin, so no wide circle fits in them."""
     if not len(hull.chunks):
         return None
     low, high = CHUNK * hull.chunks.min(axis=0), CHUNK * (hull.chunks.max(axis=0) + 1)
@@ -76,7 +86,8 @@ def find_pot(hull: Hull) -> Pot | None:
         circles.append((x[middle].mean(), y[middle].mean(), z, radius))
     if widest <= _SMALLEST_POT:
         return None
-    *place, radius = [circle for circle in circles if circle[3] > 0.95 * widest][-1]
+    shoulder = max(circles, key=lambda circle: circle[3] + _FLARE * circle[2] * hull.grid.voxel)
+    *place, radius = [circle for circle in circles if circle[3] > 0.95 * shoulder[3]][-1]
     return Pot(hull.grid.centres(np.array([place]))[0].astype(float), float(radius))
 
 

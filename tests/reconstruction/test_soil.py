@@ -12,6 +12,7 @@ from phytoscan.reconstruction.carving.settings import BoothSettings
 from phytoscan.reconstruction.carving.volume import Grid
 from phytoscan.reconstruction.soil import find_pot, find_soil
 from phytoscan.simulation.booth import BOUNDS, booth_calibration, render_booth, render_silhouettes
+from phytoscan.simulation.mesh import merge, tube
 from phytoscan.simulation.tomato import grow_tomato
 
 GRID = Grid.from_bounds(np.ravel(BOUNDS), 3.0)
@@ -58,6 +59,28 @@ def test_no_level_under_a_plain_cover(cover):
     assert find_soil(*photographed(replace(mesh, colour=colour))) is None
 
 
+def test_the_strict_rule_cuts_the_pot_but_not_the_soil():
+    plant = potted(0)[0]
+    mesh = replace(
+        plant.mesh, vertices=np.float32(0.6 * (plant.mesh.vertices - plant.axes[0].path[0]) + [200, 200, 40])
+    )
+    cameras, images, hull = photographed(mesh)
+    assert find_soil(cameras, images, hull) is None
+    settings = BoothSettings(2.0, np.ravel(BOUNDS), strict=True)
+    cloud = reconstruct_booth(cameras, images, render_silhouettes(mesh, cameras), settings).cloud
+    assert cloud.meta["soil"] == pytest.approx(40, abs=1.5)
+
+
+def test_a_shadow_or_saucer_wider_than_the_pot_is_not_its_rim():
+    def post(bottom, top, radius):
+        return tube(np.array([[200, 200, bottom], [200, 200, top]]), np.full(2, radius), np.zeros(3), 0, sides=32)
+
+    cameras = booth_calibration(0.2).cameras
+    masks = render_silhouettes(merge([post(200.0, 205.0, 105.0), post(205.0, 350.0, 80.0)]), cameras)
+    pot = find_pot(carve(cameras, masks, GRID))
+    assert (pot.centre[2], pot.radius) == pytest.approx((350, 80), abs=8)
+
+
 def test_no_pot_is_found_in_a_bare_plant_or_an_empty_booth():
     mesh = potted(0)[0].mesh
     cameras, images, hull = photographed(mesh.select(mesh.label > 0))
@@ -74,3 +97,6 @@ def test_the_real_tomatos_soil_lies_a_little_below_the_rim_at_any_voxel(real_dat
     fine, coarse = (find_soil(cameras, [photographs.get(view) for view in range(15)], hull) for hull in hulls)
     assert 15 < find_pot(hulls[0]).centre[2] - fine < 45
     assert coarse == pytest.approx(fine, abs=2)
+    images = [photographs.get(view) for view in range(15)]
+    strict = reconstruct_booth(cameras, images, masks, BoothSettings(2.0, strict=True)).cloud
+    assert strict.meta["soil"] == pytest.approx(fine, abs=2)
