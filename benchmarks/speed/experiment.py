@@ -1,13 +1,12 @@
-"""A real experiment from bare clouds to its report, a day added to it, and the planning of 10,000 scans."""
+"""A real experiment from bare clouds to its report. `--full` adds a day to it, and plans 10,000 scans."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.scenes.growth import growth_scans, lay_out
-from benchmarks.speed.peers.baselines import dense_carving_seconds
-from benchmarks.timing import best_of, measure_command, print_table, real_data
+from benchmarks.speed.rows import Job
+from benchmarks.timing import best_of, measure_command, real_data
 from phytoscan.app.batch.filing import plan_jobs
 from phytoscan.app.batch.ledger import Ledger
 from phytoscan.app.batch.plan import Planner
@@ -40,28 +39,20 @@ def plan(sheet: Path) -> None:
     plan_jobs(Planner(output), Ledger(output), entries)
 
 
-def main() -> None:
-    baseline = dense_carving_seconds()
-    rows: list[tuple[str, float, float | str]] = [("Dense carving baseline", baseline, "")]
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        sheet = large_sheet(scratch / "large")
-        rows.append((f"Planning {PLANTS * DAYS:,} scans", best_of(lambda: plan(sheet), 2, warm_up=False), ""))
-        if real_data("labelled-plants"):
-            scans = growth_scans()
-            last = {row["plant"]: index for index, (row, _) in enumerate(scans)}.values()
-            earlier = lay_out([scan for i, scan in enumerate(scans) if i not in last], scratch, bare=True)
-            measure_command("run", "--design", earlier, "-o", scratch / "growing")
-            whole = ("run", "--design", lay_out(scans, scratch, bare=True), "-o")
-            rows.append((f"{len(scans)} bare clouds to the report", *measure_command(*whole, scratch / "at-once")))
-            rows.append((f"Adding the last {len(last)} of them", *measure_command(*whole, scratch / "growing")))
-            rows.append(("A rerun with nothing to do", *measure_command(*whole, scratch / "growing")))
-    print_table(
-        "An experiment",
-        ("Job", "Seconds", "x baseline", "Peak GB of one process"),
-        [(job, seconds, seconds / baseline, memory) for job, seconds, memory in rows],
-    )
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder, full):
+    if full:
+        sheet = large_sheet(folder / "large")
+        yield Job(f"Planning {PLANTS * DAYS:,} scans", best_of(lambda: plan(sheet), 2, warm_up=False))
+    if not real_data("labelled-plants"):
+        return
+    scans = growth_scans()
+    whole = ("run", "--design", lay_out(scans, folder, bare=True), "-o")
+    seconds, peak = measure_command(*whole, folder / "at-once")
+    yield Job(f"Each of {len(scans)} small clouds in one `run`", seconds / len(scans), peak)
+    yield Job("That `run` again, with nothing to do", *measure_command(*whole, folder / "at-once"))
+    if full:
+        last = {row["plant"]: index for index, (row, _) in enumerate(scans)}.values()
+        lay_out([scan for index, scan in enumerate(scans) if index not in last], folder, bare=True)
+        measure_command(*whole, folder / "growing")
+        lay_out(scans, folder, bare=True)
+        yield Job(f"Adding the last {len(last)} of them", *measure_command(*whole, folder / "growing"))

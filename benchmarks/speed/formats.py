@@ -1,19 +1,19 @@
-"""Reading and writing clouds, beside Open3D and plyfile. `--full` adds a cloud of ten times the usual size."""
+"""Reading and writing clouds, beside Open3D and plyfile. `--full` adds more peers, and ten times the points."""
 
-import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import open3d
 from plyfile import PlyData
 
-from benchmarks.timing import best_of, print_table
+from benchmarks.speed.rows import Job, Race
+from benchmarks.timing import best_of
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 
 
-def compare(folder: Path, count: int) -> list[tuple[object, ...]]:
+def compare(folder: Path, count: int, every_peer: bool):
     rng = np.random.default_rng(0)
     xyz, colours = rng.random((count, 3), np.float32) * 400, rng.integers(0, 256, (count, 15, 3), np.uint8)
     full, bare = Cloud(xyz, xyz / 400, colours[:, 0], colours, colours[..., 0] > 99), Cloud(xyz)
@@ -28,32 +28,24 @@ def compare(folder: Path, count: int) -> list[tuple[object, ...]]:
             np.column_stack([data[name] for name in vertices.dtype.names[group]])
 
     jobs = [
-        ("Read PLY, all channels", lambda: read_cloud(ply), "plyfile", with_plyfile),
-        ("Read PLY", lambda: read_cloud(ply), "Open3D, no views", lambda: open3d.io.read_point_cloud(str(ply))),
-        ("Read xyz text", lambda: read_cloud(text), "Open3D", lambda: open3d.io.read_point_cloud(str(text))),
-        (
-            "Write xyz text",
-            lambda: write_cloud(other, bare),
-            "Open3D",
-            lambda: open3d.io.write_point_cloud(str(other), theirs),
-        ),
+        ("Read PLY", partial(read_cloud, ply), "plyfile", with_plyfile),
+        ("Read text", partial(read_cloud, text), "Open3D", partial(open3d.io.read_point_cloud, str(text))),
     ]
-    times = [(job, best_of(ours, 2, False), peer, best_of(rival, 2, False)) for job, ours, peer, rival in jobs]
-    rows: list[tuple[object, ...]] = [
-        (job, f"{count:,}", ours, peer, rival, rival / ours) for job, ours, peer, rival in times
-    ]
-    return [
-        *rows,
-        ("Write PLY, all channels", f"{count:,}", best_of(lambda: write_cloud(folder / "b.ply", full), 2), "", "", ""),
-    ]
+    if every_peer:
+        jobs += [
+            ("Read PLY", partial(read_cloud, ply), "Open3D, no views", partial(open3d.io.read_point_cloud, str(ply))),
+            (
+                "Write text",
+                partial(write_cloud, other, bare),
+                "Open3D",
+                partial(open3d.io.write_point_cloud, str(other), theirs),
+            ),
+        ]
+        yield Job(f"Write PLY, {count:,} points", best_of(partial(write_cloud, folder / "b.ply", full), 2))
+    for job, ours, peer, rival in jobs:
+        yield Race(f"{job}, {count:,} points", best_of(ours, 2, False), peer, best_of(rival, 2, False))
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        counts = [600_000, 6_000_000] if "--full" in sys.argv else [600_000]
-        rows = [row for count in counts for row in compare(Path(folder), count)]
-    print_table("Cloud files: random points", ("Job", "Points", "Seconds", "Peer", "Its seconds", "Speed-up"), rows)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder, full):
+    for count in (600_000, 6_000_000) if full else (600_000,):
+        yield from compare(folder, count, every_peer=full)

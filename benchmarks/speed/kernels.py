@@ -1,16 +1,14 @@
-"""What Numba's private interface gains: `phytoscan reconstruct` with it, and as under an untested Numba."""
+"""What Numba's private interface gains: commands with it, and as under an untested Numba."""
 
 import resource
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 from benchmarks.scenes.booth import tomato_capture
-from benchmarks.timing import print_table, real_data
+from benchmarks.speed.rows import Race
 
 _RUN = "import numba; {change}; from phytoscan.app.cli import main; main()"
-_INTERFACES = {"Private": "pass", "Public only": "numba.__version__ = '0.999.0'"}
+_UNTESTED = "numba.__version__ = '0.999.0'"
 
 
 def processor_seconds(*command: object) -> float:
@@ -20,18 +18,13 @@ def processor_seconds(*command: object) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def main() -> None:
-    rows, clouds = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        capture, cloud = tomato_capture(Path(folder, "capture")), Path(folder, "cloud.ply")
-        for name, change in _INTERFACES.items():
-            command = (sys.executable, "-c", _RUN.format(change=change), "reconstruct", capture, "-o", cloud)
-            seconds = min(processor_seconds(*command) for _ in range(4))  # The first may compile.
-            clouds.append(cloud.read_bytes())
-            rows.append([name, seconds, "yes" if clouds[-1] == clouds[0] else "no"])
-    plant = "real" if real_data("maxi-marvin-tomato") else "simulated"
-    print_table(f"Reconstructing a {plant} tomato", ["Numba's interface", "Processor seconds", "Same cloud"], rows)
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder, full):
+    capture, cloud = tomato_capture(folder / "capture"), folder / "cloud.ply"
+    for name, source, output in (("reconstruct", capture, cloud), ("segment", cloud, folder / "labelled.ply")):
+        seconds, written = [], set()
+        for change in ("pass", _UNTESTED):
+            command = (sys.executable, "-c", _RUN.format(change=change), name, source, "-o", output)
+            seconds.append(min(processor_seconds(*command) for _ in range(3)))  # The first may compile.
+            written.add(output.read_bytes())
+        assert len(written) == 1
+        yield Race(f"`{name}`, processor seconds", seconds[0], "Numba's public interface", seconds[1])

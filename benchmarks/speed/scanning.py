@@ -1,12 +1,11 @@
 """Full-size booth sets from 15 cameras of pylon's emulator to checksummed, synced captures on disk.
 
-The belt and the plant's sway take no time here, so this is the pace of the software alone.
+The belt and the plant's sway take no time here, so this is the pace of the software alone. `--full` records a
+day's 500 sets, in each of three ways.
 """
 
-import argparse
 import os
 import shutil
-import tempfile
 import time
 from pathlib import Path
 
@@ -14,7 +13,8 @@ import cv2
 import numpy as np
 import psutil
 
-from benchmarks.timing import best_of, print_table
+from benchmarks.speed.rows import Job, Race
+from benchmarks.timing import best_of
 from phytoscan.acquisition.drivers.basler import BaslerCameras
 from phytoscan.acquisition.opening import open_rig
 from phytoscan.acquisition.rig import Rig
@@ -52,19 +52,18 @@ def prepare(folder: Path) -> tuple[BaslerSettings, list[np.ndarray]]:
     return BaslerSettings.model_validate(settings), raws
 
 
-def sustain(rig: Rig, folder: Path, sets: int) -> tuple[float, float, float, float]:
-    """Seconds a set, megabytes a capture, and resident megabytes over the second and the last quarter of the run."""
-    times, memory, sizes = [], [], []
+def sustain(rig: Rig, folder: Path, sets: int) -> tuple[float, float, float]:
+    """Seconds a set, and resident gigabytes over the second and the last quarter of the run."""
+    times, memory = [], []
 
     def note(capture: Capture) -> None:
         times.append(time.perf_counter())
-        memory.append(psutil.Process().memory_info().rss / 1e6)
-        sizes.append(sum(path.stat().st_size for path in capture.folder.iterdir()) / 1e6)
+        memory.append(psutil.Process().memory_info().rss / 1e9)
         shutil.rmtree(capture.folder)
 
     scan_list(rig, [str(number) for number in range(sets)], folder, on_capture=note)
     quarter = sets // 4
-    return (times[-1] - times[0]) / (sets - 1), sizes[-1], max(memory[quarter : 2 * quarter]), max(memory[-quarter:])
+    return (times[-1] - times[0]) / (sets - 1), max(memory[quarter : 2 * quarter]), max(memory[-quarter:])
 
 
 def plain_script(raws: list[np.ndarray], folder: Path) -> None:
@@ -80,34 +79,18 @@ def disk_alone(raws: list[np.ndarray], folder: Path) -> None:
         os.fsync(file.fileno())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="run 500 sets, a day's worth, instead of 24")
-    sets = 500 if parser.parse_args().full else 24
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        settings, raws = prepare(folder)
-        plain = best_of(lambda: plain_script(raws, folder), 2, warm_up=False)
-        disk = best_of(lambda: disk_alone(raws, folder), 3)
-        rows: list[list[object]] = [
-            ["Baseline: demosaic and cv2.imwrite, in turn", plain, 1 / plain, 1.0, "", "", ""],
-            ["Floor: the raw bytes written and synced", disk, 1 / disk, plain / disk, "", "", ""],
-        ]
-        cases: dict[str, dict] = {
-            "scan --list": {},
-            "scan --list, with backgrounds": {"calibration": folder / "booth.json"},
-            "scan --list, compress = true": {"scan": {"compress": True}},
-        }
-        for label, changes in cases.items():
-            rig = open_rig("booth-sim", **changes)
-            rig.cameras = BaslerCameras(settings)
-            seconds, *megabytes = sustain(rig, folder / "captures", sets)
-            rows.append([label, seconds, 1 / seconds, plain / seconds, *map(round, megabytes)])
-    header = ["", "s a set", "sets a second", "x baseline", "MB a capture", "MB resident, early", "MB resident, late"]
-    print_table(
-        f"Recording {sets} booth sets: 15 x 1080 x 1920 raw Bayer, simulated, through pylon's emulator", header, rows
-    )
-
-
-if __name__ == "__main__":
-    main()
+def measure(folder, full):
+    settings, raws = prepare(folder)
+    plain = best_of(lambda: plain_script(raws, folder), 2, warm_up=False)
+    cases: dict[str, dict] = {"Record 15 raw frames": {}}
+    if full:
+        cases["Record them with backgrounds"] = {"calibration": folder / "booth.json"}
+        cases["Record them compressed"] = {"scan": {"compress": True}}
+        yield Job("Write and sync 15 frames' bytes alone", best_of(lambda: disk_alone(raws, folder), 3))
+    for name, changes in cases.items():
+        rig = open_rig("booth-sim", **changes)
+        rig.cameras = BaslerCameras(settings)
+        seconds, early, late = sustain(rig, folder / "captures", 500 if full else 24)
+        yield Race(name, seconds, "`cv2.imwrite`", plain)
+        if full:
+            yield from (Job(f"{name}, early", seconds, early), Job(f"{name}, late", seconds, late))

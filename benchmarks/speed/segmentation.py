@@ -2,16 +2,14 @@
 
 The step has one cloud of 50,000 points, or the paper's five with `--full`, when the textbook needs 8 GB. Each side
 runs in a process of its own. Our step includes drawing and augmenting its batch; the textbook is handed its own.
-`--neighbours` instead compares our nearest-neighbour search with SciPy's, in the papers' networks.
+`--full` also compares our nearest-neighbour search with SciPy's, in the papers' networks.
 """
 
-import argparse
 import json
 import os
 import resource
 import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +17,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.timing import best_of, print_table
+from benchmarks.speed.rows import Job, Race
+from benchmarks.timing import best_of
 from phytoscan.core.crops import SHOOT_CLASSES
 from phytoscan.core.formats.clouds.dispatch import read_cloud, write_cloud
 from phytoscan.core.threads import thread_count
@@ -78,10 +77,9 @@ def ours(folder, clouds, precision):
     first, last = model.record["history"][0], model.record["history"][-1]
     steps = (last["epoch"] - first["epoch"]) * -(-len(plants) // clouds)
     figures = {"step": (last["seconds"] - first["seconds"]) / steps, "memory": peak_gigabytes()}
-    figures |= {"waiting": model.record["waited_seconds"] / (last["seconds"] - first["seconds"])}
+    figures |= {"waiting": model.record["waited_seconds"] / steps}
     sample = plants[0].select(np.random.default_rng(0).choice(len(plants[0]), 50_000, replace=False))
-    figures |= {"inference": best_of(lambda: segment_cloud(sample, model), 3), "precision": model.record["precision"]}
-    return figures | {"whole": best_of(lambda: segment_cloud(plants[0], model), 1, False), "points": len(plants[0])}
+    return figures | {"inference": best_of(lambda: segment_cloud(sample, model), 3)}
 
 
 def compare_neighbours():
@@ -97,7 +95,7 @@ def compare_neighbours():
         distances, index = search_tree(xyz).query(queries, k, workers=thread_count())
         return index, np.square(distances, dtype=np.float32)
 
-    cloud, rng, rows = centre(scan_plant("tomato", 7, 5, scale=0.5).cloud)[0], np.random.default_rng(0), []
+    cloud, rng = centre(scan_plant("tomato", 7, 5, scale=0.5).cloud)[0], np.random.default_rng(0)
     for name, clouds in (("pointnet2", 5), ("panicle3d", 8)):
         network = build_network(name, 4, {}).eval()
         picked = [down_sample(cloud.xyz, network.sample_size(), "random", rng) for _ in range(clouds)]
@@ -108,8 +106,7 @@ def compare_neighbours():
                 own = best_of(job, 2)
                 with patch.object(neighbours, "nearest", with_scipy), patch.object(panicle3d, "nearest", with_scipy):
                     theirs = best_of(job, 2)
-            rows.append([f"{name}: {title}", own, theirs, theirs / own])
-    print_table(f"Nearest neighbours, simulated tomato of {len(cloud):,} points", ["", "s", "SciPy, s", "ratio"], rows)
+            yield Race(f"{name}: {title}", own, "SciPy's neighbours", theirs)
 
 
 def write_plants(folder):
@@ -127,42 +124,25 @@ def write_plants(folder):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="five clouds a step, as in the paper")
-    parser.add_argument("--neighbours", action="store_true", help="our nearest neighbours against SciPy's")
-    parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.neighbours:
-        compare_neighbours()
-        return
-    clouds = 5 if options.full else 1
-    if options.side:
-        side, folder = options.side
-        print(json.dumps(textbook(Path(folder), clouds) if side == "textbook" else ours(Path(folder), clouds, side)))
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        write_plants(Path(folder))
-        command = [sys.executable, "-m", "benchmarks.speed.segmentation", *sys.argv[1:], "--side"]
+def measure(folder, full):
+    write_plants(folder)
+    clouds = 5 if full else 1
+
+    def side(name):
+        command = [sys.executable, "-m", __name__, name, folder, str(clouds)]
         environment = {name: value for name, value in os.environ.items() if name != "THP_MEM_ALLOC_ENABLE"}
-        base, *sides = (
-            json.loads(subprocess.check_output([*command, side, folder], env=environment | {"PHYTOSCAN_DEVICE": "cpu"}))
-            for side in ("textbook", "auto", "float32")
-        )
-    rows = [["textbook", base["step"], 1.0, base["memory"], 1.0, "-"]]
-    for title, side in zip((f"phytoscan, default ({sides[0]['precision']})", "phytoscan, float32"), sides, strict=True):
-        speed, share = base["step"] / side["step"], side["memory"] / base["memory"]
-        rows.append([title, side["step"], speed, side["memory"], share, f"{side['waiting']:.2%}"])
-    header = ["", "seconds", "times faster", "peak GB", "share of memory", "waiting for batches"]
-    print_table(f"PointNet++ training step, {clouds} x 50,000 x 51, simulated tomato, every augmentation", header, rows)
-    side = sides[1]
-    rows = [
-        ["textbook, 50,000 points", base["inference"], 1.0],
-        ["phytoscan, 50,000 points", side["inference"], base["inference"] / side["inference"]],
-        [f"phytoscan, all {side['points']:,} points", side["whole"], base["inference"] / side["whole"]],
-    ]
-    print_table("PointNet++ inference, float32", ["", "seconds", "times faster"], rows)
+        return json.loads(subprocess.check_output(command, env=environment | {"PHYTOSCAN_DEVICE": "cpu"}))
+
+    base, own = side("textbook"), side("float32")
+    yield Race("Train PointNet++, one step", own["step"], "Textbook PyTorch", base["step"])
+    yield Race("Label with PointNet++", own["inference"], "Textbook PyTorch", base["inference"])
+    if full:
+        for name, figures in (("textbook", base), ("float32", own), ("default precision", side("auto"))):
+            yield Job(f"A step on five clouds, {name}", figures["step"], figures["memory"])
+        yield Job("Of a float32 step, waiting for its batch", own["waiting"])
+        yield from compare_neighbours()
 
 
 if __name__ == "__main__":
-    main()
+    precision, folder, clouds = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+    print(json.dumps(textbook(folder, clouds) if precision == "textbook" else ours(folder, clouds, precision)))

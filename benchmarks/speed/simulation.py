@@ -1,13 +1,11 @@
-"""The booth renderer beside Embree's ray caster, and the time that one training plant takes."""
-
-import argparse
-import tempfile
+"""The booth renderer beside Embree's ray caster on one core. `--full` adds photographs and a training plant."""
 
 import numpy as np
 from embreex.mesh_construction import TriangleMesh
 from embreex.rtcore_scene import EmbreeScene
 
-from benchmarks.timing import best_of, measure_command, print_table
+from benchmarks.speed.rows import Job, Race
+from benchmarks.timing import best_of
 from phytoscan.app.synthetic.scans import scan_plant
 from phytoscan.core.threads import limit_threads
 from phytoscan.simulation.booth import booth_calibration, render_booth, render_silhouettes
@@ -26,36 +24,18 @@ def cast_silhouettes(mesh, cameras):
     return seconds, masks
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="Also time the simulate command on ten plants.")
-    full = parser.parse_args().full
+def measure(folder, full):
     limit_threads(1)
     rng, cameras = np.random.default_rng(0), booth_calibration().cameras
     mesh = grow_tomato(rng, height=650).mesh
     embree, masks = cast_silhouettes(mesh, cameras)
     same = np.mean([np.mean(a.ravel() == b) for a, b in zip(render_silhouettes(mesh, cameras), masks, strict=True)])
-    times = {
-        "Embree, silhouettes": embree,
-        "phytoscan, silhouettes": best_of(lambda: render_silhouettes(mesh, cameras), 3),
-        "phytoscan, photographs with blur and noise": best_of(lambda: render_booth(mesh, cameras, rng), 3),
-    }
-    print_table(
-        f"15 views of a simulated tomato, {len(mesh.faces):,} triangles, one core; {same:.4%} of mask pixels agree",
-        ["Renderer", "Seconds", "Times faster"],
-        [(name, seconds, embree / seconds) for name, seconds in times.items()],
+    assert same > 0.999
+    yield Race(
+        "Render 15 silhouettes, one core", best_of(lambda: render_silhouettes(mesh, cameras), 3), "Embree", embree
     )
-    rows = [
-        ("Grow a 650 mm tomato", best_of(lambda: grow_tomato(np.random.default_rng(0), height=650), 3)),
-        ("Grow, render, carve and label one", best_of(lambda: scan_plant("tomato", height=650), 1)),
-    ]
     if full:
-        with tempfile.TemporaryDirectory() as folder:
-            rows.append(
-                ("`simulate tomato --count 10`", measure_command("simulate", "tomato", "--count", 10, "-o", folder)[0])
-            )
-    print_table("Simulated training data, one core", ["Job", "Seconds"], rows)
-
-
-if __name__ == "__main__":
-    main()
+        yield Job("Render 15 photographs, one core", best_of(lambda: render_booth(mesh, cameras, rng), 3))
+        yield Job(
+            "Grow, render, carve and label a tomato, one core", best_of(lambda: scan_plant("tomato", height=650), 1)
+        )

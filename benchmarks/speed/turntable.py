@@ -1,24 +1,21 @@
-"""Decoding beside NumPy and opencv-contrib, and a whole turntable scan beside the dense carving baseline.
+"""Decoding beside NumPy and opencv-contrib, and a whole turntable scan.
 
 opencv-contrib cannot share an environment with our OpenCV. To include it:
 
     pip install --no-deps --target FOLDER opencv-contrib-python-headless
-    python -m benchmarks.speed.turntable --contrib FOLDER    # or set PHYTOSCAN_CONTRIB
+    PHYTOSCAN_CONTRIB=FOLDER python -m benchmarks turntable
 """
 
-import argparse
 import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import cv2
 import numpy as np
 
 from benchmarks.scenes.turntable import save_scan, simulate_scan, tilted_rig
-from benchmarks.speed.peers.baselines import dense_carving_seconds
-from benchmarks.timing import best_of, measure_command, print_table
+from benchmarks.speed.rows import Job, Race
+from benchmarks.timing import best_of, measure_command
 from phytoscan.core.patterns.named import pattern_sequence
 from phytoscan.reconstruction.structured_light.decoding.stack import decode
 from phytoscan.simulation.rice import grow_rice
@@ -99,51 +96,31 @@ def contrib_seconds(frames, location, folder):
     return float(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": location}, text=True))
 
 
-def decoding(contrib, folder):
+def decoding(folder, full):
     gray, phase = pattern_sequence("opencv-gray", PROJECTOR, frames=40), pattern_sequence("phase", PROJECTOR)
     frames, fringes = lit_plane(gray), lit_plane(phase)
     assert np.abs(decode(frames, gray).columns - numpy_gray(frames)[0][0]).max() <= 0.5
     assert np.abs(decode(frames, gray).columns - numpy_subpixel(frames)[0][0]).max() < 0.2
     assert np.abs(decode(fringes, phase).columns - numpy_phase(fringes)).max() < 0.01
     ours, ours_phase = best_of(lambda: decode(frames, gray), 30), best_of(lambda: decode(fringes, phase), 30)
-    peers = [
-        ("Gray, 40 frames", "NumPy, whole pixels, no rejection", best_of(lambda: numpy_gray(frames), 10), ours),
-        ("Gray, 40 frames", "NumPy, whole pixels, contrast test", best_of(lambda: numpy_gray(frames, 5), 10), ours),
-        ("Gray, 40 frames", "NumPy, the same job", best_of(lambda: numpy_subpixel(frames), 10), ours),
-        ("Phase and Gray, 22 frames", "NumPy", best_of(lambda: numpy_phase(fringes), 10), ours_phase),
-    ]
-    if contrib:
-        peers.append(("Gray, 40 frames", "opencv-contrib", contrib_seconds(frames, contrib, folder), ours))
-    rows = [(job, peer, 1000 * theirs, 1000 * own, theirs / own) for job, peer, theirs, own in peers]
-    header = ["job", "peer", "peer, ms", "phytoscan, ms", "times faster"]
-    print_table("Decoding 1280 x 1024, all lit; phytoscan's result is sub-pixel, with a confidence", header, rows)
+    job = "Decode 40 Gray-code frames"
+    yield Race(job, ours, "NumPy", best_of(lambda: numpy_subpixel(frames), 10))
+    yield Race("Decode 22 phase frames", ours_phase, "NumPy", best_of(lambda: numpy_phase(fringes), 10))
+    if contrib := os.environ.get("PHYTOSCAN_CONTRIB"):
+        yield Race(job, ours, "opencv-contrib", contrib_seconds(frames, contrib, folder))
+    if full:
+        yield Race(job, ours, "NumPy, whole pixels", best_of(lambda: numpy_gray(frames, 5), 10))
+        yield Race(job, ours, "NumPy, whole pixels, rejecting none", best_of(lambda: numpy_gray(frames), 10))
 
 
-def stitching(full, folder):
+def measure(folder, full):
+    yield from decoding(folder, full)
     subjects = {"panicle": grow_rice(np.random.default_rng(21), "open").mesh}
     if full:
         subjects["200 mm sphere"] = sphere(200, (0, 0, 105))
-    baseline, rows = dense_carving_seconds(), []
     for name, mesh in subjects.items():
         scan = simulate_scan(mesh, tilted_rig())
-        points, seconds = len(scan.reconstruct().cloud), best_of(scan.reconstruct, 2, warm_up=False)
+        yield Job(f"Simulated {name}, 15 stops: in memory", best_of(scan.reconstruct, 2, warm_up=False))
         capture = save_scan(scan, folder / name).folder
         del scan
-        command, peak = measure_command("reconstruct", capture, "-o", folder / "cloud.ply")
-        rows.append((name, f"{points:,}", seconds, baseline, seconds / baseline, command, peak))
-    header = ["subject", "points", "in memory, s", "dense carving, s", "ratio", "command, from disk, s", "peak, GB"]
-    print_table("A simulated 15-stop scan, 22 frames of 1280 x 1024 a stop", header, rows)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--contrib", default=os.environ.get("PHYTOSCAN_CONTRIB"), help="opencv-contrib's folder")
-    parser.add_argument("--full", action="store_true", help="add a subject that fills the picture")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        decoding(options.contrib, Path(folder))
-        stitching(options.full, Path(folder))
-
-
-if __name__ == "__main__":
-    main()
+        yield Job(f"Simulated {name}: `reconstruct`", *measure_command("reconstruct", capture, "-o", folder / "a.ply"))

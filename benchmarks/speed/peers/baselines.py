@@ -1,5 +1,6 @@
 """The dense carving baseline, and the scene that it runs on."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 
@@ -15,6 +16,7 @@ from phytoscan.core.formats.masks import as_mask
 from phytoscan.core.threads import thread_count
 
 BOUNDS = (0.0, 0.0, 0.0, 400.0, 400.0, 700.0)
+MEASURED = "PHYTOSCAN_BASELINE_SECONDS"  # The variable by which one run's processes share one baseline.
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def dense_carve(cameras: list[Camera], masks: np.ndarray, voxel: float = 1.0) ->
 
 def dense_carving_seconds(voxel: float = 1.0) -> float:
     """Wall time of the dense baseline on `tomato_scene()`, whose `source` belongs in any table that uses this."""
-    return _dense_seconds(float(voxel))
+    return float(os.environ[MEASURED]) if voxel == 1 and MEASURED in os.environ else _dense_seconds(float(voxel))
 
 
 @cache
