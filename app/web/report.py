@@ -24,6 +24,7 @@ from phytoscan.traits.rows import TraitRow
 # A page that is opened as a file can load a script, but no JSON. So the list of a batch's scans is a script.
 SCAN_LIST, SCAN_LIST_START = "report.js", "const phytoscanScans = "
 REPORT_POINTS, THUMBNAIL_POINTS, THUMBNAIL_SIZE = 100_000, 40_000, (240, 240)
+COMPACT_REPORT_POINTS = 40_000  # With more, a booth plant's compact result is over a quarter of a whole one.
 
 _STATUS = re.compile(r"<!--status-->.*?<!--/status-->", re.DOTALL)
 
@@ -61,7 +62,8 @@ def write_plant_report(
 ) -> None:
     """Write a plant's page, which holds all its pictures and data, its thumbnail, and the lines of its `organs`."""
     drawing = draw_organs(organs) if cloud else None
-    page = result_page(result, cloud, summary or {}, rows, tiles, drawing, REPORT_POINTS)
+    most_points = COMPACT_REPORT_POINTS if result.made_with.get("compact") else REPORT_POINTS
+    page = result_page(result, cloud, summary or {}, rows, tiles, drawing, most_points)
     if page.shown and drawing:
         write_image(folder / THUMBNAIL, draw_cloud(page.shown.select(slice(THUMBNAIL_POINTS)), size=THUMBNAIL_SIZE))
         write_json(folder / DRAWING, {"drawing": drawing})
