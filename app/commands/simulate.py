@@ -12,7 +12,7 @@ commands = typer.Typer()
 def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
     rig: Annotated[Literal["booth", "turntable"], typer.Option(help="A tomato's rig, or a rice panicle's.")] = "booth",
-    seed: Annotated[int, typer.Option(metavar="N", help="Each seed gives another plant.")] = 49,
+    seed: Annotated[int, typer.Option(metavar="N", help="Each seed gives another plant.")] = 0,
     scale: Annotated[float, typer.Option(help="Size of the pictures: 0.25 is quick and coarse.")] = 1.0,
 ) -> None:
     """Take a simulated plant from scan to cloud, labels, traits and report."""
