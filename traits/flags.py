@@ -68,6 +68,9 @@ FLAGS = {
         "Single grains do not show, so the volume is only what the surface encloses.",
         "Scan with points under 0.5 mm apart.",
     ),
+    "hidden_grains": Flag(
+        "doubt", "Many grains barely show, so more are probably hidden behind them.", "Spread the panicle."
+    ),
     "hidden_branches": Flag("doubt", "Only branches whose ends stand free were counted.", "Spread the panicle."),
     "unmeasured": Flag("doubt", "No point shows this part.", "Scan from more sides."),
     # Only in the results of earlier versions.

@@ -1,4 +1,4 @@
-"""Small networks that weigh named clues: which way the stem goes, what is a leaf, and how far a value may be off.
+"""Small networks that weigh named clues: which way is up, a plant's form and stem, and how far a value may be off.
 
 They are fitted to simulated plants by `python -m benchmarks.accuracy.fit_traits`, which writes them to `data/`.
 """

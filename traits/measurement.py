@@ -132,15 +132,14 @@ def _measure_shoot(cloud: Cloud, request: _Request) -> Measurement:
     }
     sheets = fit_sheets(cloud, organs)
     values, rows = shoot_values(cloud, organs, sheets, soil), Rows(request.plant, flags)
-    judged = judge_values(values, value_clues(values, organs, found, order, sheets))
+    judged = judge_values(values, value_clues(values, organs, found, order, sheets), found.given is not None)
     for one, (interval, reason) in zip(values, judged, strict=True):
         rank = None if one.leaf is None else organs.leaves[one.leaf].rank
         # A cloud that is not what it is taken for, or is cut off, is like none that the intervals were fitted to.
         is_unlike = any(
             flag == "clipped" or explain_flag(flag).severity == "fault" for flag in {*flags, *one.flags} - {""}
         )
-        is_settled = reason == "unsure_count" or (request.keep_ranks and reason == "same_node")
-        reason = flag_if(not is_unlike and not (found.given is not None and is_settled), reason)
+        reason = flag_if(not is_unlike, reason)
         organ = TRAITS[one.trait].organ
         rows.add(organ, one.trait, one.value, *one.flags, reason, rank=rank, interval=None if is_unlike else interval)
     return Measurement(replace(cloud, instance=organs.instance, blade=organs.blade), organs, rows.rows, sheets)

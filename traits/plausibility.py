@@ -6,6 +6,7 @@ from phytoscan.core.cloud import UNLABELLED
 from phytoscan.core.crops import FOLIAGE, SOIL, STEMWORK, GrowthForm
 from phytoscan.core.spatial.grid import thin
 from phytoscan.core.spatial.sampling import principal_axes, search_tree, span, subsample
+from phytoscan.traits.geometry.curves import angle_between
 from phytoscan.traits.judges import Clues, chances, judge_named
 from phytoscan.traits.shoots.organs import ShootOrgans
 
@@ -14,6 +15,7 @@ _DIRECTIONS = np.array([[0, 0, 1], [0, 0, -1], [0, 1, 0], [0, -1, 0], [1, 0, 0],
 _SLABS = np.array([0, 0.07, 0.25, 0.75, 0.93, 1.001])  # Of the extent along an axis.
 _CELLS, _PATCH = 70, 14  # Cells across the plant, and in one patch of its surface.
 _UPRIGHT = 0.02  # A plant is flagged if its chance of standing on z is less. Real maize may lean by 45 degrees.
+_POT, _OVER_POT = 0.15, 25.0  # The least share of the points in a pot, and the most degrees that its plant leans.
 
 _STEM_DIAMETERS = (0.4, 120.0)  # mm
 # The least length in mm of the longest leaf, for each further blade of a plant, and the most that this comes to.
@@ -66,8 +68,22 @@ def axis_clues(xyz: np.ndarray, label: np.ndarray | None) -> Clues | None:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
+def _up_from_pot(xyz: np.ndarray, label: np.ndarray) -> str | None:
+    """The axis along which a pot lies straight beneath the plant, which outweighs anything in the plant's shape."""
+    kept = subsample(xyz, 2000)
+    pot, plant = (xyz[kept[own]] for own in (label[kept] == SOIL, label[kept] >= STEMWORK))
+    if min(len(pot), len(plant)) <= _POT * len(kept):
+        return None
+    rise = plant.mean(axis=0) - pot.mean(axis=0)
+    up = _DIRECTIONS[axis := int((_DIRECTIONS @ rise).argmax())]
+    is_above = np.quantile(pot @ up, 0.9) < np.median(plant @ up) and angle_between(rise, up) < _OVER_POT
+    return AXES[axis] if is_above else None
+
+
 def likely_up(xyz: np.ndarray, label: np.ndarray | None) -> str:
     """The axis that points up for a shoot's points `xyz` (N, 3) with classes `label` (N,). In doubt that is z."""
+    if label is not None and (up := _up_from_pot(xyz, label)):
+        return up
     if (clues := axis_clues(xyz, label)) is None:
         return "z"
     shares = chances(judge_named("up")(clues).T)[0]

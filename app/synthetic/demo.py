@@ -36,7 +36,7 @@ PLANTS: dict[str, dict[str, Any]] = {
 }
 
 
-def demo(output: PathLike, rig: str = "booth", seed: int = 49, scale: float = 1.0) -> Path:
+def demo(output: PathLike, rig: str = "booth", seed: int = 0, scale: float = 1.0) -> Path:
     """Take a simulated plant from the `rig`, booth or turntable, to its traits, and return the labelled cloud's path.
 
     The folder `output` gets what `run` writes, the capture, `cloud.ply`, `picture.png` and `true-traits.csv`.

@@ -1,11 +1,11 @@
-"""Fit the judges of `phytoscan.traits` to simulated plants: `python -m benchmarks.accuracy.traits --refit`.
+"""Fit the judges of `phytoscan.traits` to simulated plants: `python -m benchmarks.accuracy.fit_traits [PART...]`.
 
-Two sets of plants are kept apart. The first teaches the organs, and the second the errors that those organs have on
-plants that they never saw.
+`doubts` is due whenever the `plant` model or a way of measuring changes. The others learn from other plants, so
+that the doubts are those of plants that no judge saw.
 """
 
+import argparse
 import json
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib.resources import files
@@ -14,29 +14,33 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from benchmarks.scenes.trait_plants import MIX, Subject, is_gross, true_values
+from benchmarks.scenes.trait_plants import KINDS, MIX, Subject, is_gross, true_values
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.crops import STEMWORK
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import rotation_about, transform_points
 from phytoscan.core.spatial.sampling import search_tree
-from phytoscan.traits.geometry.curves import Centreline, arc_lengths, points_at
+from phytoscan.traits.geometry.curves import Centreline
 from phytoscan.traits.judges import JUDGES, Clues, Judge, chances
 from phytoscan.traits.plausibility import axis_clues
 from phytoscan.traits.shoots.analysis import Analysis
-from phytoscan.traits.shoots.courses import CHORD
-from phytoscan.traits.shoots.doubts import error, on_scale, value_clues
+from phytoscan.traits.shoots.doubts import FLAG_CHANCE, error, gross_chances, on_scale, value_clues
 from phytoscan.traits.shoots.habits import HABITS, form_clues
-from phytoscan.traits.shoots.leaves import LEAF, PIECE, UNRANKED, Branch
 from phytoscan.traits.shoots.measure import fit_sheets, shoot_values
 from phytoscan.traits.shoots.organs import MIN_POINTS, find_organs
+from phytoscan.traits.shoots.tissue import commonest
 
-ORGAN_SEED, DOUBT_SEED = 7100, 7200
-ORGAN_PLANTS, DOUBT_PLANTS = (600, 76), (228, 190)  # Scanned, and carved in the booth.
-FLAG_CHANCE = 0.25  # A value is flagged if its chance of being grossly wrong is higher.
+STEM_SEED, DOUBT_SEED = 7100, 7200
+FORM_PLANTS, STEM_PLANTS, DOUBT_PLANTS = (304, 18), (600, 76), (152, 144)  # Scanned, and carved in the booth.
 COVERAGE = 0.9
+FOLDS = 4
+# A wrong rank is a fault of a whole plant, of which there are few, so its judge gets few clues.
+RANK_CLUES = (
+    "miscount", "left_out", "odd_turns", "odd_internodes", "swap", "lower_swap", "rank", "pair", "buried", "foot_clear",
+    "stem_in_radii", "fineness", "is_predicted", "is_carved", "has_leaflets", "has_petioles",
+)  # fmt: skip
 
 # From a judge's outputs (K, O) to the loss, and its gradient (K, O).
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -76,15 +80,14 @@ def fit_judge(
     return judge._replace(hidden=first, output=second)
 
 
-def choice_loss(answers: np.ndarray, weights: np.ndarray | None = None) -> Loss:
+def choice_loss(answers: np.ndarray) -> Loss:
     """Cross-entropy. The outputs are shared out among the `answers`, and each names the right one of its own."""
-    share = np.full(len(answers), 1 / len(answers)) if weights is None else weights / weights.sum()
 
     def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
         odds, right = chances(outputs.reshape(len(answers), -1)), (np.arange(len(answers)), answers)
-        value = -share @ np.log(odds[right] + 1e-12)
+        value = -np.log(odds[right] + 1e-12).mean()
         odds[right] -= 1
-        return value, (odds * share[:, None]).reshape(outputs.shape)
+        return value, odds.reshape(outputs.shape) / len(answers)
 
     return loss
 
@@ -100,45 +103,23 @@ def _clouds(seed: int, counts: tuple[int, int], model: str | None, cache: Path |
     """True clouds, and the same as they are given: labelled by the model, or truly, and now and then with no blades."""
     for in_booth, count in enumerate(counts):
         for index in range(count):
-            subject = Subject(MIX[index % len(MIX)], seed, index, bool(in_booth), index % 7 == 6, cache)
+            habits = KINDS if in_booth else MIX
+            subject = Subject(habits[index % len(habits)], seed, index, bool(in_booth), index % 7 == 6, cache)
             true, luck = subject.true_cloud(), np.random.default_rng([seed, index, 1]).random(3)
-            given = subject.labelled(true, model) if model and luck[0] < (0.85 if in_booth else 0.45) else true
+            given = subject.labelled(true, model) if model and luck[0] < (0.9 if in_booth else 0.45) else true
             if luck[1] < 0.1:
                 given = replace(given, scalars={}, blade=None if luck[2] < 0.7 else given.blade)
             if np.count_nonzero(given.label == STEMWORK) >= MIN_POINTS:
                 yield true, replace(given, instance=None)
 
 
-class _Lesson(NamedTuple):
-    """An analysis, and the truth in its frame: each cell's `rank`, the `stem`, and each leaf's line."""
-
-    found: Analysis
-    rank: np.ndarray
-    stem: Centreline
-    leaves: list[np.ndarray]
-
-    def is_stem(self) -> np.ndarray:
-        """(K,) for each ring."""
-        tissue = self.found.tissue
-        along, distance = self.stem.locate(tissue.stemwork)
-        is_near = distance < 1.5 * self.stem.radius_at(along) + 2 * tissue.cell
-        return self.found.parts.ring_means(is_near & (self.rank[: tissue.stem_count] == 0)) > 0.35
-
-    def true_ranks(self, branches: list[Branch]) -> np.ndarray:
-        part_of = self.found.parts.part_of
-        return np.array([np.bincount(self.rank[np.isin(part_of, one.members)]).argmax() for one in branches], int)
-
-    def fates(self) -> np.ndarray:
-        """Of the branches that are mostly of one true leaf, the one whose course is most like it is that leaf."""
-        branches = self.found.branches
-        ranks = self.true_ranks(branches)
-        fates = np.where(ranks > 0, PIECE, UNRANKED)
-        for rank in np.unique(ranks[ranks > 0]):
-            line, rivals = self.leaves[rank - 1], np.flatnonzero(ranks == rank)
-            places = np.minimum([0, CHORD, np.inf], arc_lengths(line)[-1])
-            misses = [points_at(branches[i].course.line, places) - points_at(line, places) for i in rivals]
-            fates[rivals[np.argmin(np.linalg.norm(misses, axis=2) @ [1, 1, 0.2])]] = LEAF
-        return fates
+def _is_stem(found: Analysis, true: Cloud) -> np.ndarray:
+    """(K,) for each ring."""
+    tissue, path = found.tissue, np.array(true.meta["truth"]["stem"])
+    stem = Centreline(transform_points(tissue.own_from_world, path[:, :3]), path[:, 3], np.zeros(len(path), bool))
+    along, distance = stem.locate(tissue.stemwork)
+    is_near = distance < 1.5 * stem.radius_at(along) + 2 * tissue.cell
+    return found.parts.ring_means(is_near & (tissue.commonest(true.instance)[: tissue.stem_count] <= 0)) > 0.35
 
 
 def _posed(true: Cloud, given: Cloud, rng: np.random.Generator) -> tuple[Cloud, Cloud]:
@@ -169,20 +150,6 @@ def _posed(true: Cloud, given: Cloud, rng: np.random.Generator) -> tuple[Cloud, 
     return replace(true, xyz=xyz, meta={"truth": truth}), replace(given, xyz=xyz)
 
 
-def _lesson(true: Cloud, given: Cloud) -> _Lesson:
-    truth = true.meta["truth"]
-    found = Analysis(given, truth["form"], given.meta.get("soil"))
-    stem, frame = np.array(truth["stem"]), found.tissue.own_from_world
-    line = Centreline(transform_points(frame, stem[:, :3]), stem[:, 3], np.zeros(len(stem), bool))
-    leaves = [transform_points(frame, leaf) for leaf in truth["leaves"]]
-    lesson = _Lesson(found, found.tissue.commonest(np.maximum(true.instance, 0)), line, leaves)
-    # What is held of each plant is small once these are known and its points are let go.
-    _ = found.ring_clues, found.groups
-    vars(found)["cloud"] = Cloud(np.zeros((0, 3)))
-    vars(found.tissue).update(cell_of=None, stem_edges=None, foliage_edges=None)
-    return lesson
-
-
 def fit_up(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
     """From plants that lean by up to 45 degrees, with and without their pots and their labels."""
     rng, cases = np.random.default_rng(0), []
@@ -195,64 +162,41 @@ def fit_up(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
     JUDGES["up"] = fit_judge(stacked(cases), 1, choice_loss(np.zeros(len(cases), int)), 12, 2e-3)
 
 
-def fit_organs(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
-    rng = np.random.default_rng(0)
-    lessons = [_lesson(*_posed(true, given, rng)) for true, given in clouds]
-    forms = np.array([list(HABITS).index(lesson.found.form) for lesson in lessons])
-    clues = stacked([form_clues(lesson.found.tree) for lesson in lessons])
-    JUDGES["form"] = fit_judge(clues, len(HABITS), choice_loss(forms), 10, 1e-3)
-
-    answers, picks = [lesson.is_stem() for lesson in lessons], []
-    for lesson, is_stem in zip(lessons, answers, strict=True):
-        tree = lesson.found.tree
-        # The rings that matter are those of the stem, and the first few of each branch.
-        weight = np.where(tree.from_root(tree.of_rings(~is_stem)) < 12, 1, 0.15) * np.isfinite(tree.cost)
-        picks.append(rng.random(len(is_stem)) < weight[: len(is_stem)] * min(1, 130 / weight.sum()))
-    answers = np.concatenate([is_stem[pick] for is_stem, pick in zip(answers, picks, strict=True)]).astype(int)
-    clues = stacked([lesson.found.ring_clues for lesson in lessons], picks)
-    JUDGES["stem"] = fit_judge(clues, 2, choice_loss(answers), 32, 1e-4)
-
-    lessons = [lesson for lesson in lessons if lesson.found.branches]
-    answers = [lesson.fates() for lesson in lessons]
-    weights = np.concatenate([np.full(len(fates), len(fates) ** -0.5) for fates in answers])
-    clues = stacked([lesson.found.clues_of(lesson.found.branches) for lesson in lessons])
-    JUDGES["leaves"] = fit_judge(clues, 3, choice_loss(np.concatenate(answers), weights), 32, 6e-4)
-    _fit_order([lesson for lesson in lessons if lesson.found.leaves])
+def _analyses(clouds: Iterable[tuple[Cloud, Cloud]], rng: np.random.Generator) -> Iterator[tuple[Cloud, Analysis]]:
+    for true, given in (_posed(*pair, rng) for pair in clouds):
+        yield true, Analysis(given, true.meta["truth"]["form"], given.meta.get("soil"))
 
 
-def _fit_order(lessons: list[_Lesson]) -> None:
-    """From pairs of leaves whose true ranks are near each other."""
-    places, pairs = [], []
-    for lesson in lessons:
-        ranks = lesson.true_ranks(lesson.found.leaves)
-        lower, upper = np.nonzero((ranks[:, None] > 0) & (ranks[:, None] < ranks) & (ranks[:, None] >= ranks - 3))
-        pairs.append(np.column_stack([lower, upper]) + len(places))
-        places += [leaf.course.place / lesson.found.branching.radius for leaf in lesson.found.leaves]
-    (lower, upper), count = np.vstack(pairs).T, len(places)
-    apart = np.array(places)[upper] - np.array(places)[lower]
+def fit_forms(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
+    cases = [(form_clues(found.tree), found.form) for _, found in _analyses(clouds, np.random.default_rng(0))]
+    answers = np.array([list(HABITS).index(form) for _, form in cases])
+    JUDGES["form"] = fit_judge(stacked([clues for clues, _ in cases]), len(HABITS), choice_loss(answers), 10, 1e-3)
 
-    def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
-        shift, variance = outputs[:, 0], np.exp(2 * outputs[:, 1].astype(float))
-        spread = np.sqrt(variance[lower] + variance[upper])
-        odds = (apart + shift[upper] - shift[lower]) / spread
-        # One pair in some hundreds is of a leaf that was mistaken altogether, and must not pull at the rest.
-        right = 0.003 + 0.994 * expit(odds)
-        slope = -0.994 * expit(odds) * expit(-odds) / right / len(odds)
-        by_shift = np.bincount(upper, slope / spread, count) - np.bincount(lower, slope / spread, count)
-        by_spread = sum(np.bincount(end, -slope * odds / spread**2, count) for end in (lower, upper)) * variance
-        return -np.log(right).mean(), np.column_stack([by_shift, by_spread])
 
-    JUDGES["order"] = fit_judge(stacked([lesson.found.leaf_clues for lesson in lessons]), 2, loss, 12, 4e-4)
+def fit_stems(clouds: Iterable[tuple[Cloud, Cloud]]) -> None:
+    rng, rings, answers, picks = np.random.default_rng(0), [], [], []
+    for true, found in _analyses(clouds, rng):
+        if found.form == "broadleaf":
+            tree, is_stem = found.tree, _is_stem(found, true)
+            # The rings that matter are those of the stem, and the first few of each branch.
+            weight = np.where(tree.from_root(tree.of_rings(~is_stem)) < 12, 1, 0.15) * np.isfinite(tree.cost)
+            picks.append(rng.random(len(is_stem)) < weight[: len(is_stem)] * min(1, 130 / weight.sum()))
+            rings.append(found.ring_clues)
+            answers.append(is_stem[picks[-1]])
+    JUDGES["stem"] = fit_judge(stacked(rings, picks), 2, choice_loss(np.concatenate(answers).astype(int)), 32, 1e-4)
 
 
 class _Errors(NamedTuple):
-    """A plant's values: their clues, whether each is grossly wrong, and its error on the judge's scale or NaN."""
+    """A plant's values: their `clues`, and `errors` on the judge's scale or NaN.
+
+    The masks say which are `gross`, which belong to a leaf that `is_shifted` in rank, and which are `counted`.
+    """
 
     clues: Clues
-    gross: np.ndarray
     errors: np.ndarray
+    gross: np.ndarray
+    is_shifted: np.ndarray
     counted: np.ndarray
-    is_booth: bool
 
 
 def _errors(true: Cloud, given: Cloud) -> _Errors:
@@ -262,14 +206,15 @@ def _errors(true: Cloud, given: Cloud) -> _Errors:
     values = shoot_values(given, organs, sheets, soil)
     pairs = [(one, truth.get((one.trait, None if one.leaf is None else one.leaf + 1))) for one in values]
     count = truth["leaf_count", None]
+    is_shifted = commonest(organs.instance - 1, true.instance, len(organs.leaves)) != np.arange(len(organs.leaves)) + 1
     # An internode that the plant does not have is between two leaves at one node, and so has no length.
     pairs = [(one, 0.0 if other is None and one.leaf < count else other) for one, other in pairs]
     return _Errors(
         value_clues(values, organs, found, order, sheets),
-        np.array([is_gross(one.trait, one.value, other) for one, other in pairs]),
         np.array([np.nan if other is None else on_scale(error(one.trait, one.value, other)) for one, other in pairs]),
+        np.array([is_gross(one.trait, one.value, other) for one, other in pairs]),
+        np.array([one.leaf is not None and is_shifted[one.leaf] for one in values]),
         np.array([np.isfinite(one.value) and "clipped" not in one.flags for one in values]),
-        "voxel" in true.meta,
     )
 
 
@@ -283,58 +228,67 @@ def gather_errors(clouds: Iterable[tuple[Cloud, Cloud]]) -> list[_Errors]:
     return plants
 
 
-def _doubt_loss(gross: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> Loss:
-    """Cross-entropy for the flag, and a smoothed pinball loss for the two ends of the interval."""
-    levels, weights = np.array([1 - COVERAGE, 1 + COVERAGE]) / 2, weights / weights.sum()
-    known, errors = (weights * np.isfinite(errors))[:, None], np.nan_to_num(errors)[:, None]
+def _odds_loss(answers: np.ndarray, weights: np.ndarray) -> Loss:
+    """Cross-entropy, for one output of log-odds."""
+    share = weights / weights.sum()
 
     def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
-        odds, over = outputs[:, 0], errors - outputs[:, 1:]
-        value = weights @ (np.logaddexp(0, odds) - gross * odds)
-        value += (known * (levels * over + 0.1 * np.logaddexp(0, -over / 0.1))).sum()
-        return value, np.column_stack([weights * (expit(odds) - gross), known * (expit(-over / 0.1) - levels)])
+        odds = outputs[:, 0]
+        return share @ (np.logaddexp(0, odds) - answers * odds), (share * (expit(odds) - answers))[:, None]
 
     return loss
 
 
-def fit_doubts(plants: Sequence[_Errors], folds: int = 4, decay: float = 2e-3, jitter: float = 0.6) -> None:
-    """The mean of several judges. Its chances and widths are set by what each says of plants that it never saw."""
+def _doubt_loss(gross: np.ndarray, is_shifted: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> Loss:
+    """For the odds of a gross error at the right rank, and by a smoothed pinball loss for the interval's two ends."""
+    levels, of_odds = np.array([1 - COVERAGE, 1 + COVERAGE]) / 2, _odds_loss(gross, weights * ~is_shifted)
+    known, errors = (weights / weights.sum() * np.isfinite(errors))[:, None], np.nan_to_num(errors)[:, None]
+
+    def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
+        (value, slope), over = of_odds(outputs), errors - outputs[:, 1:]
+        value += (known * (levels * over + 0.1 * np.logaddexp(0, -over / 0.1))).sum()
+        return value, np.column_stack([slope, known * (expit(-over / 0.1) - levels)])
+
+    return loss
+
+
+def _committee(clues: Clues, fold: np.ndarray, fit: Callable[[np.ndarray], Judge]) -> tuple[Judge, np.ndarray]:
+    """The mean of judges that each `fit` the cases outside one `fold` (K,), and what they say (K, O) of their own."""
+    judges = [fit(fold != one) for one in range(FOLDS)]
+    unseen = np.array([judge(clues) for judge in judges])[fold, np.arange(len(fold))]
+    output = [*(judge.output[:-1] for judge in judges), np.sum([judge.output[-1] for judge in judges], axis=0)]
+    hidden = np.hstack([judge.hidden for judge in judges])
+    return judges[0]._replace(hidden=hidden, output=np.vstack(output) / FOLDS), unseen
+
+
+def fit_doubts(plants: Sequence[_Errors]) -> None:
     clues = stacked([one.clues for one in plants], [one.counted for one in plants])
-    gross, errors = (
-        np.concatenate([getattr(one, name)[one.counted] for one in plants]) for name in ("gross", "errors")
-    )
+    errors, gross, is_shifted = (np.concatenate([one[field][one.counted] for one in plants]) for field in (1, 2, 3))
     plant = np.repeat(np.arange(len(plants)), [one.counted.sum() for one in plants])
-    weights, rng = (1 + clues["is_carved"]) / np.bincount(plant)[plant] ** 0.5, np.random.default_rng(0)
-    # A clue that is the same for all of a plant's values would let a judge know the plant again, unless it is blurred.
-    blurred = {
-        name: column + jitter * column.std() * rng.normal(size=len(column))
-        if np.ndim(plants[0].clues[name]) == 0 and len(np.unique(column)) > 2
-        else column
-        for name, column in clues.items()
-    }
-    judges, unseen = [], np.zeros((len(plant), 3))
-    for fold in range(folds):
-        own = plant % folds != fold
-        judges.append(fit_judge(blurred, 3, _doubt_loss(gross[own], errors[own], weights[own]), 16, decay, 200, own))
-        unseen[~own] = judges[-1](clues)[~own]
+    fold = np.random.default_rng(0).permutation(len(plants))[plant] % FOLDS
+    weights = (1 + clues["is_carved"]) / np.bincount(plant)[plant] ** 0.5
+
+    def fit_ranks(own: np.ndarray) -> Judge:
+        own = own & (clues["is_leaf_angle"] > 0)
+        loss = _odds_loss(is_shifted[own], weights[own])
+        return fit_judge({name: clues[name] for name in RANK_CLUES}, 1, loss, 6, 6e-3, 100, own)
+
+    def fit_values(own: np.ndarray) -> Judge:
+        loss = _doubt_loss(gross[own], is_shifted[own], errors[own], weights[own])
+        return fit_judge(clues, 3, loss, 16, 1.5e-3, 150, own)
+
+    JUDGES["ranks"], unseen = _committee(clues, fold, fit_ranks)
+    clues["shift"] = expit(unseen[:, 0]) * clues["of_leaf"]
+    JUDGES["doubts"], unseen = _committee(clues, fold, fit_values)
     odds, below, above = unseen.T
-
-    def surprise(line: np.ndarray) -> float:
-        return float(np.mean(np.logaddexp(0, line[0] * odds + line[1]) - gross * (line[0] * odds + line[1])))
-
-    slope, offset = minimize(surprise, [1.0, 0.0]).x
-    level = (logit(FLAG_CHANCE) - offset) / slope
     is_measure = np.isfinite(errors) & (clues["is_leaf_count"] + clues["is_blade_count"] == 0)
     widening = np.quantile(np.maximum(below - errors, errors - above)[is_measure], COVERAGE)
+    JUDGES["doubts"].output[-1] += [0, -widening, widening]
     for name, own in (("carved", clues["is_carved"] > 0), ("scanned", clues["is_carved"] == 0)):
-        kept = own & (odds <= level)
-        shares = gross[own].mean(), kept.sum() / own.sum(), gross[kept].mean()
-        print("Held out, {}: {:.1%} grossly wrong; {:.1%} unflagged, and {:.1%} of those wrong.".format(name, *shares))
-    biases = np.mean([judge.output[-1] for judge in judges], axis=0) + np.array([-level, -widening, widening])
-    JUDGES["doubts"] = judges[0]._replace(
-        hidden=np.hstack([judge.hidden for judge in judges]),
-        output=np.vstack([*(judge.output[:-1] / folds for judge in judges), biases]),
-    )
+        print(f"Held out, {name}: {gross[own].mean():.1%} grossly wrong.")
+        for chance in (FLAG_CHANCE / 4, FLAG_CHANCE / 2, FLAG_CHANCE):
+            kept = own & (gross_chances(clues["shift"], odds) <= chance)
+            print(f"  Under a chance of {chance}: {kept.sum() / own.sum():.1%}, and {gross[kept].mean():.1%} of those.")
 
 
 def save_judges() -> None:
@@ -344,14 +298,28 @@ def save_judges() -> None:
         Path(str(files("phytoscan.traits") / "data" / f"{name}.json")).write_text(text + "\n")
 
 
-def refit(model: str | None, cache: Path | None, share: float = 1.0) -> None:
-    """Fit every judge to a `share` of the plants, with the labels of `model` and true ones, and write them out."""
-    organs, doubts = (
-        (round(share * scanned), round(share * carved)) for scanned, carved in (ORGAN_PLANTS, DOUBT_PLANTS)
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        cache = cache or Path(scratch)
-        fit_up(_clouds(ORGAN_SEED, organs, model, cache))
-        fit_organs(_clouds(ORGAN_SEED, organs, model, cache))
-        fit_doubts(gather_errors(_clouds(DOUBT_SEED, doubts, model, cache)))
+PARTS = {
+    "up": (fit_up, STEM_SEED, STEM_PLANTS),
+    "forms": (fit_forms, STEM_SEED, FORM_PLANTS),
+    "stems": (fit_stems, STEM_SEED, STEM_PLANTS),
+    "doubts": (lambda clouds: fit_doubts(gather_errors(clouds)), DOUBT_SEED, DOUBT_PLANTS),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"Any of {', '.join(PARTS)}. Default: doubts.")
+    parser.add_argument("--model", default="plant", help="The model that labels the shoots.")
+    parser.add_argument("--cache", type=Path, help="A folder in which simulated clouds are kept between runs.")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part named {', '.join(unknown)}")
+    for name, (fit, seed, counts) in PARTS.items():
+        if name in (options.parts or ["doubts"]):
+            # A model names the form itself, so that judge sees only true labels.
+            fit(_clouds(seed, counts, None if name == "forms" else options.model, options.cache))
     save_judges()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,6 @@
-"""How near the traits come to the truth: `python -m benchmarks.accuracy.traits [PART...] [--refit]`.
+"""How near the traits come to the truth: `python -m benchmarks.accuracy.traits [PART...]`.
 
-Values are joined with the truth by rank, as a user must join them. No judge was fitted to plants of the default seed.
-`--refit` first fits the judges again, which is due whenever the `plant` model or a way of measuring changes.
+Values are joined with the truth by rank, as a user must join them. Nothing was chosen on plants of the default seed.
 """
 
 import argparse
@@ -9,20 +8,20 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.accuracy.organs import labelled_plants, tuning_plants
 from benchmarks.scenes.trait_plants import KINDS, Subject, is_gross, true_values
 from benchmarks.timing import print_table, real_data
 from phytoscan.app import import_views, reconstruct, scan_plant
 from phytoscan.app.learning.segment import load_model, segment
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.formats.cameras.dispatch import read_cameras
-from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.formats.images import read_image
-from phytoscan.core.formats.tables import read_table
 from phytoscan.core.geometry import rigid, rotation_about
 from phytoscan.reconstruction.carving.reconstruct import reconstruct_booth
 from phytoscan.reconstruction.carving.settings import BoothSettings
@@ -32,7 +31,7 @@ from phytoscan.traits.measurement import measure_cloud, number_leaves
 from phytoscan.traits.rows import TraitRow
 from phytoscan.traits.shoots.doubts import SHOOT_TRAITS, error
 
-TEST_SEED = 9041
+TEST_SEED = 9042
 
 
 class Outcome(NamedTuple):
@@ -74,7 +73,7 @@ def _summary(name: str, found: Sequence[Outcome]) -> tuple[object, ...]:
 
 
 def shoots(options: argparse.Namespace) -> None:
-    found, statuses = [], []
+    found, statuses, wanted = [], [], 0
     for index in range(options.count):
         kind = KINDS[index % len(KINDS)]
         subject = Subject(kind, options.seed, index, in_booth=not options.scanned, cache=options.cache)
@@ -82,6 +81,7 @@ def shoots(options: argparse.Namespace) -> None:
         given = true if options.true_labels else subject.labelled(true, options.model)
         result = measure_cloud(replace(given, instance=None), kind)
         found += outcomes(kind, true, result.rows)
+        wanted += len(true_values(true))
         statuses += [bool(result.flags)] if true.meta["truth"]["fits"] else []
     header = ("values", "grossly wrong", "unflagged", "of those, grossly wrong", "in interval", "median error % or deg")
     labels = "true labels" if options.true_labels else f"the labels of {options.model}"
@@ -90,7 +90,9 @@ def shoots(options: argparse.Namespace) -> None:
     print_table(title, ("kind", *header), [*rows, _summary("all", found)])
     rows = [_summary(trait, own) for trait in SHOOT_TRAITS if (own := [one for one in found if one.trait == trait])]
     print_table("The same by trait", ("trait", *header), rows)
-    print(f"\nOf the {len(statuses)} plants that fit the rig, {sum(statuses)} are flagged as a whole.")
+    right = sum(not one.gross and np.isfinite(one.error) for one in found)
+    print(f"\nOf the {wanted} true values, {right} were reported and are not grossly wrong.")
+    print(f"Of the {len(statuses)} plants that fit the rig, {sum(statuses)} are flagged as a whole.")
 
 
 def panicles(options: argparse.Namespace) -> None:
@@ -104,24 +106,23 @@ def panicles(options: argparse.Namespace) -> None:
 
 
 def stability(options: argparse.Namespace) -> None:
-    """Every second real plant, in the order of their names, was looked at while the method was made."""
-    if not (folder := real_data("labelled-plants")):
+    if not real_data("labelled-plants"):
         return
-    index, rng, found = read_table(folder / "index.csv"), np.random.default_rng(0), defaultdict(list)
-    plants, model = sorted(set(index.text("plant"))), None if options.true_labels else load_model(options.model)
+    data, rng, found = labelled_plants(), np.random.default_rng(0), defaultdict(list)
+    tuning, model = tuning_plants(data), None if options.true_labels else load_model(options.model)
 
     def leaves(cloud: Cloud, kind: str) -> int:
         return int(
             number_leaves(segment(Cloud(cloud.xyz), model, leaves=False) if model else cloud, kind).instance.max()
         )
 
-    for name, kind, plant in zip(*map(index.text, ("file", "species", "plant")), strict=True):
-        cloud = read_cloud(folder / name)
+    for example in data:
+        cloud, kind = example.cloud, example.cultivar
         turned = cloud.transformed(rigid(rotation_about([0, 0, 1], rng.uniform(0, 360)), rng.normal(0, 50, 3)))
         count, *others = (leaves(one, kind) for one in (cloud, turned, turned.select(rng.random(len(cloud)) < 0.7)))
         # Only on a grass is each labelled blade a leaf.
         is_right = count == np.count_nonzero(np.unique(cloud.blade)) if kind in ("maize", "sorghum") else np.nan
-        found[kind, "held out" if plants.index(plant) % 2 else "looked at"].append((*np.equal(others, count), is_right))
+        found[kind, "tuning" if example.plant in tuning else "held out"].append((*np.equal(others, count), is_right))
     rows = [
         (*key, len(own), *(f"{share:.0%}" if share >= 0 else "" for share in np.mean(own, axis=0)))
         for key, own in sorted(found.items())
@@ -150,30 +151,34 @@ def tomato(options: argparse.Namespace) -> None:
     print_table("The real tomato", ("from", "voxel mm", "leaves", "height mm", "leaf area mm2", "z of nodes"), rows)
 
 
+def ruler_errors(cloud: Cloud, folder: Path) -> list[tuple[object, ...]]:
+    """A labelled cloud of the real Arabidopsis against the measurements in its `folder`, by rank."""
+    values = {(row.trait, row.rank): row for row in measure_cloud(cloud, "arabidopsis").rows}
+    order, internodes, turns = np.loadtxt(folder / "measured.csv", delimiter=",", skiprows=1).T
+    rows = []
+    # Its authors' first row runs from their first organ to their second, and their angles run clockwise.
+    for trait, manual in (("internode_length", internodes), ("phyllotactic_angle", 360 - turns)):
+        own = [values.get((trait, int(row) + 1)) for row in order]
+        ours = np.array([row and row.value for row in own], float)
+        errors = np.nan_to_num(np.abs((ours - manual + 180) % 360 - 180), nan=np.inf)
+        listed = (" ".join(f"{value:.0f}" for value in column) for column in (manual, ours))
+        flagged = sum(not row or "unsure_count" in row.flag or "imprecise" in row.flag for row in own)
+        rows.append((trait, *listed, float(np.median(errors)), TRAITS[trait].unit, flagged))
+    return rows
+
+
 def arabidopsis(options: argparse.Namespace) -> None:
     if not (folder := real_data("arabidopsis-photos")):
         return
-    with tempfile.TemporaryDirectory() as scratch:
-        import_views(folder / "colmap", Path(scratch, "capture"), folder / "images", units="mm")
-        cloud = reconstruct(Path(scratch, "capture")).cloud
-    result = measure_cloud(segment(cloud, options.model, leaves=False), "arabidopsis")
-    values = {(row.trait, row.rank): row.value for row in result.rows}
-    order, internodes, turns = np.loadtxt(folder / "measured.csv", delimiter=",", skiprows=1).T
-    rows = []
-
-    def measured(trait: str, shift: int) -> np.ndarray:
-        return np.array([values.get((trait, int(row) + 1 + shift)) for row in order], float)
-
-    # Its authors' first row runs from their first organ to their second, and their angles run clockwise.
-    best = min(range(-3, 4), key=lambda shift: np.nanmedian(np.abs(measured("internode_length", shift) - internodes)))
-    for shift in dict.fromkeys((0, best)):
-        for trait, manual in (("internode_length", internodes), ("phyllotactic_angle", 360 - turns)):
-            ours = measured(trait, shift)
-            errors = np.nan_to_num(np.abs((ours - manual + 180) % 360 - 180), nan=np.inf)
-            listed = (" ".join(f"{value:.0f}" for value in column) for column in (manual, ours))
-            rows.append((trait, shift, *listed, float(np.median(errors)), TRAITS[trait].unit))
-    header = ("trait", "ranks shifted by", "by hand", "measured", "median error", "unit")
-    print_table("The real Arabidopsis, joined by rank and with the shift of ranks that fits best", header, rows)
+    routes = {"its COLMAP folder": {"cameras": folder / "colmap", "units": "mm"}}
+    if find_spec("pycolmap"):
+        routes["its photographs alone"] = {"cameras": None, "radius": 300}
+    for name, route in routes.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            import_views(output=Path(scratch, "capture"), images=folder / "images", **route)
+            cloud = segment(reconstruct(Path(scratch, "capture")).cloud, options.model, leaves=False)
+        header = ("trait", "by hand", "measured", "median error", "unit", "in doubt")
+        print_table(f"The real Arabidopsis, from {name}", header, ruler_errors(cloud, folder))
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
@@ -189,19 +194,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", default="plant", help="The model that labels the shoots.")
     parser.add_argument("--true-labels", action="store_true", help="Use the true classes and blades, and no model.")
     parser.add_argument("--scanned", action="store_true", help="Scan the simulated shoots as a laser or a phone does.")
-    parser.add_argument(
-        "--refit", type=float, nargs="?", const=1.0, help="Fit the judges, on this share of the plants."
-    )
     parser.add_argument("--cache", type=Path, help="A folder in which simulated clouds are kept between runs.")
     options = parser.parse_args(arguments)
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part named {', '.join(unknown)}")
-    if options.cache:
-        options.cache.mkdir(parents=True, exist_ok=True)
-    if options.refit:
-        from benchmarks.accuracy.fit_traits import refit
-
-        refit(None if options.true_labels else options.model, options.cache, options.refit)
     for part in options.parts or PARTS:
         PARTS[part](options)
 

@@ -66,6 +66,7 @@ class Subject:
         if self.cache is None:
             return make()
         if not (path := self.cache / f"{name}.npz").exists():
+            self.cache.mkdir(parents=True, exist_ok=True)
             write_cloud(path, make())
         return read_cloud(path)
 

@@ -11,6 +11,7 @@ from phytoscan.core.formats.clouds.dispatch import read_cloud
 from phytoscan.core.geometry import rigid, rotation_about
 from phytoscan.simulation import grow_plant, sample_surface
 from phytoscan.traits.measurement import measure_cloud
+from phytoscan.traits.plausibility import likely_up
 from tests.traits import built_plants as built
 
 
@@ -38,6 +39,13 @@ def test_a_sound_plant_has_no_fault(tomato):
 def test_a_plant_on_its_side_or_its_head_is_flagged_with_the_axis(tomato, caplog, degrees, axis):
     result = measure_cloud(tomato.transformed(rigid(rotation_about([1, 0, 0], degrees))), "tomato")
     assert all("not_upright" in row.flag for row in result.rows) and f" {axis} seems to point up" in caplog.text
+
+
+def test_a_plant_in_a_pot_is_upright_though_its_stick_is_taken_for_a_bare_stem():
+    rng = np.random.default_rng(4)
+    cloud = sample_surface(grow_plant(rng, "tomato", height=150, stick=True).mesh, 2, rng)
+    label = np.where(cloud.label == 1, 2, cloud.label)
+    assert likely_up(cloud.xyz, label) == "z" and likely_up(cloud.xyz * [1, -1, -1], label) == "-z"
 
 
 @pytest.mark.parametrize(("kind", "height", "spacing"), [("tomato", 220, 1.6), ("maize", 500, 3), ("tomato", 55, 0.5)])

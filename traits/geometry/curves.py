@@ -73,6 +73,11 @@ class Centreline:
     def length(self) -> float:
         return float(self.along[-1])
 
+    @property
+    def shows_from(self) -> float:
+        """How far along the line the first point is that data supports."""
+        return float(self.along[self.bridged.argmin()])
+
     def at(self, along: ArrayLike) -> np.ndarray:
         """Points (..., 3) at these distances from the base, held to the two ends."""
         return _interpolated(self.points, self.along, along)

@@ -10,25 +10,22 @@ from phytoscan.core.crops import GrowthForm
 from phytoscan.core.errors import InputError
 from phytoscan.core.spatial.sampling import search_tree
 from phytoscan.traits.geometry.curves import Centreline
-from phytoscan.traits.judges import Clues, chances, judge_named
+from phytoscan.traits.judges import Clues, judge_named
 from phytoscan.traits.shoots.blades import cut_by_leaf, number_cells
 from phytoscan.traits.shoots.branches import Branching, find_branching
-from phytoscan.traits.shoots.clues import branch_clues, ring_clues
+from phytoscan.traits.shoots.choosing import leaf_chances
+from phytoscan.traits.shoots.clues import ring_clues
+from phytoscan.traits.shoots.courses import Branch
 from phytoscan.traits.shoots.habits import HABITS, Habit, form_chances
-from phytoscan.traits.shoots.leaves import (
-    Branch,
-    Ranking,
-    gather_leaves,
-    given_leaves,
-    overrule,
-    rank_leaves,
-    trace_branches,
-)
+from phytoscan.traits.shoots.leaves import Groups, gather_leaves, given_leaves, trace_branches
+from phytoscan.traits.shoots.order import Ranking, rank_leaves
 from phytoscan.traits.shoots.parts import Parts, find_parts
-from phytoscan.traits.shoots.stem import climb, find_base, fit_stem
+from phytoscan.traits.shoots.shapes import Shapes, shapes_of
+from phytoscan.traits.shoots.stem import climb, culm_odds, find_base, fit_stem
 from phytoscan.traits.shoots.tissue import Tissue, build_tissue
 from phytoscan.traits.shoots.tree import Tree, grow_tree
 
+_HEART = 0.03  # Of the plant's size: the radius of a rosette's heart.
 _GIVEN = 100.0  # Log-odds against the main stem, for stemwork that someone has put in a leaf.
 
 
@@ -46,7 +43,7 @@ class Analysis:
 
     @cached_property
     def tissue(self) -> Tissue:
-        return build_tissue(self.cloud.xyz, np.asarray(self.cloud.label))
+        return build_tissue(self.cloud.xyz, np.asarray(self.cloud.label), self.cloud.meta.get("voxel"))
 
     @cached_property
     def blade_numbers(self) -> np.ndarray:
@@ -102,11 +99,13 @@ class Analysis:
 
     @cached_property
     def ring_clues(self) -> Clues:
-        return ring_clues(self.tree, self.habit, self.stem_hint)
+        return ring_clues(self.tree, self.stem_hint)
 
     @cached_property
     def stem_odds(self) -> np.ndarray:
         """(K,) the log-odds that each ring is of the main stem."""
+        if not self.habit.has_leaflets:
+            return culm_odds(self.tree, self.stem_hint) + self._given_odds
         return np.diff(judge_named("stem")(self.ring_clues))[:, 0] + self._given_odds
 
     @cached_property
@@ -116,6 +115,9 @@ class Analysis:
     @cached_property
     def stem(self) -> Centreline:
         floor = None if self.soil is None else self.soil + self.tissue.own_from_world[2, 3]
+        if floor is None and self.form == "inflorescence":  # Its stem comes up through the rosette.
+            aside = self.tissue.points[:, :2] - self.parts.rings.centres[self.stem_rings[0], :2]
+            floor = float(self.tissue.points[np.hypot(*aside.T) < _HEART * self.tissue.size, 2].min(initial=np.inf))
         return fit_stem(self.parts, self.stem_rings, floor)
 
     @cached_property
@@ -128,38 +130,41 @@ class Analysis:
         return trace_branches(self.branching, self.habit)
 
     @cached_property
-    def groups(self) -> np.ndarray | None:
-        """(P,) the leaf that the model put each part in, or 0."""
+    def groups(self) -> Groups | None:
         if (hint := self.cloud.scalars.get("leaf_group")) is None:
             return None
-        return self.parts.commonest(self.tissue.commonest(np.nan_to_num(hint).clip(0, 1e6).astype(np.int32)))
-
-    def clues_of(self, branches: list[Branch]) -> Clues:
-        return branch_clues(self.branching, branches, self.habit, self.stem_odds, self.groups)
+        group = self.parts.commonest(self.tissue.commonest(np.nan_to_num(hint).clip(0, 1e6).astype(np.int32)))
+        bulk = self.branching.tree.bulk
+        most = [np.bincount(group[one.members], bulk[one.members]).argmax() for one in self.branches]
+        return Groups(group, np.array(most, int))
 
     @cached_property
-    def fates(self) -> np.ndarray:
-        """(branches, 3) the chances that each branch is a leaf, a piece of one, or has no rank."""
+    def branch_shapes(self) -> Shapes:
+        return shapes_of(self.branching, self.branches)
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """(B,) that each branch is a ranked organ."""
         if not self.branches:
-            return np.zeros((0, 3))
-        clues = self.clues_of(self.branches)
-        fates = chances(judge_named("leaves")(clues))
-        return overrule(fates, clues, self.habit)
+            return np.zeros(0)
+        return leaf_chances(self.branch_shapes, self.groups and self.groups.of_branches, self.form)
 
     @cached_property
     def leaves(self) -> list[Branch]:
         """In no order."""
         if self.given is not None:
             return given_leaves(self.branching, self.parts.commonest(self.given), self.habit)
-        return gather_leaves(self.branching, self.branches, self.fates, self.habit)
+        return gather_leaves(
+            self.branching, self.branches, self.branch_shapes, self.chances > 0.5, self.groups, self.form
+        )
 
     @cached_property
-    def leaf_clues(self) -> Clues:
-        return self.clues_of(self.leaves) if self.leaves else {}
+    def shapes(self) -> Shapes:
+        return shapes_of(self.branching, self.leaves)
 
     @cached_property
     def ranking(self) -> Ranking:
-        return rank_leaves(self.leaves, self.leaf_clues, self.branching.radius)
+        return rank_leaves(self.shapes, self.form)
 
     def cell_ranks(self, rank: np.ndarray) -> np.ndarray:
         """(M,) from each part's `rank` (P,), which is -1 for scraps. Those go with their nearest neighbour."""

@@ -14,16 +14,20 @@ class Habit(NamedTuple):
 
     - `has_petioles`: an organ is a stalk with all that it bears. Otherwise it is one blade, on a sheath.
     - `has_leaflets`: one leaf may have several blades.
+    - `sessile_cost`: in blade radii, what counts against a blade sitting on the stem itself, below its tip.
+    - `farthest_foot`: the stem radii over which the hidden foot of a stalk is bridged.
     """
 
     has_petioles: bool
     has_leaflets: bool
+    sessile_cost: float
+    farthest_foot: float
 
 
 HABITS: dict[GrowthForm, Habit] = {
-    "broadleaf": Habit(has_petioles=True, has_leaflets=True),
-    "grass": Habit(has_petioles=False, has_leaflets=False),
-    "inflorescence": Habit(has_petioles=True, has_leaflets=False),
+    "broadleaf": Habit(has_petioles=True, has_leaflets=True, sessile_cost=1, farthest_foot=8),
+    "grass": Habit(has_petioles=False, has_leaflets=False, sessile_cost=0, farthest_foot=8),
+    "inflorescence": Habit(has_petioles=True, has_leaflets=False, sessile_cost=-1, farthest_foot=20),
 }
 
 

@@ -1,41 +1,32 @@
-"""Which branches of the main stem are ranked organs, which are pieces of one, and which have no rank."""
+"""The branches of the main stem, and the whole leaves that they make up."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from phytoscan.core.spatial.sampling import search_tree
+from phytoscan.core.crops import GrowthForm
+from phytoscan.core.geometry import rotation_about
 from phytoscan.traits.geometry.curves import points_at
-from phytoscan.traits.judges import Clues, judge_named
+from phytoscan.traits.numbers import distinct
 from phytoscan.traits.shoots.branches import Branching
-from phytoscan.traits.shoots.courses import Course, trace_course
-from phytoscan.traits.shoots.habits import Habit
+from phytoscan.traits.shoots.courses import Branch, Course, stem_direction, trace_course
+from phytoscan.traits.shoots.habits import HABITS, Habit
+from phytoscan.traits.shoots.shapes import HANGING, Shapes
+from phytoscan.traits.shoots.tree import Tree
 
-# What a branch may be. A piece is a leaflet whose stalk is hidden, a scrap of a blade, or a ranked shoot beside its
-# leaf. What has no rank is a side shoot, a tiller's leaf, a truss or the growing tip.
-LEAF, PIECE, UNRANKED = range(3)
 _STUB = 4.0  # Stem radii. A stalk that is shorter, and bears no blade, is only a bump on the stem.
-_STEEP = 35.0  # Degrees from the stem.
-_BESIDE, _FOOT = 2.5, 10.0  # Stem radii: from its axis or tip, and from either of its ends.
-_AXIL = (30.0, 6.0)  # Degrees of bearing, and stem radii of height, within which two branches share an axil.
-_KEPT = 0.2  # The share of the judge's doubt that is kept where it is overruled, so that it can still raise a flag.
+_ROOTED = 2.0  # Stem radii. A stalk that misses the axis by less grows from the stem, and is no piece of a leaf.
+_NEAR_COMPOUND, _NEAR_SIMPLE = 0.25, 0.08  # Of a leaf's length: how far from its course a piece of it may lie.
+_KIN = 2.0  # How many times farther it may lie if a model put the two together, and nearer if it did not.
 MAX_BRANCHES = 1000
 
 
-class Branch(NamedTuple):
-    """The parts numbered in `members`, which start at part `first`. `given` is the number that someone gave it."""
+class Groups(NamedTuple):
+    """The leaf that a model put each part (P,) in, and most of each branch (B,); 0 for none."""
 
-    first: int
-    members: np.ndarray
-    course: Course
-    given: int = 0
-
-
-class Ranking(NamedTuple):
-    """The `order` (L,) of the leaves from the lowest, and for each pair the chance (L, L) that the two are swapped."""
-
-    order: np.ndarray
-    swaps: np.ndarray
+    of_parts: np.ndarray
+    of_branches: np.ndarray
 
 
 def trace_branches(branching: Branching, habit: Habit) -> list[Branch]:
@@ -49,73 +40,87 @@ def trace_branches(branching: Branching, habit: Habit) -> list[Branch]:
         Branch(first, own, trace_course(branching, own, first, habit))
         for first, own in zip(firsts, members, strict=True)
     ]
-    return sorted(found, key=lambda one: one.course.place)
+    return sorted(found, key=lambda one: one.course.along)
 
 
-def overrule(chances: np.ndarray, clues: Clues, habit: Habit) -> np.ndarray:
-    """The judge's `chances` (B, 3), corrected where a plant unlike any that it has seen cannot be what it says."""
-    chances = chances.copy()
-    if habit.has_leaflets:
-        # A stalk with no blade, if it is steep or at the tip, is the stub of a shoot or the stem's own end.
-        is_stub = (clues["blades"] == 0) & ((clues["angle"] < _STEEP) | (clues["below_tip"] < np.log1p(_BESIDE)))
-        # A blade that lies wholly along the stem's axis is a stretch of the stem that was labelled wrongly.
-        length = np.exp(clues["length_in_radii"])
-        is_stem = (clues["stalk"] == 0) & (length * np.sin(np.radians(clues["tip_angle"])) < 1.5)
-        chances[is_stub | (is_stem & (clues["below_tip"] > np.log1p(_FOOT)))] = np.arange(3) == UNRANKED
-    elif not habit.has_petioles:
-        # Tillers start at the foot, so a blade that leaves the stem higher up is not of one.
-        is_own = (clues["aside"] < np.log1p(_BESIDE)) & (clues["above_base"] > np.log1p(_FOOT))
-        chances[is_own, LEAF] += (1 - _KEPT) * chances[is_own, UNRANKED]
-        chances[is_own, UNRANKED] *= _KEPT
-    else:
-        # Between the rosette and the buds everything has a rank, and the longest at a node stands for it.
-        own = np.flatnonzero(np.minimum(clues["above_base"], clues["below_tip"]) > np.log1p(_FOOT))
-        chances[own, np.where(clues["length_beside"][own] < 0, LEAF, PIECE)] += (1 - _KEPT) * chances[own, UNRANKED]
-        chances[own, UNRANKED] *= _KEPT
-        # A leaf and the shoot in its axil are one organ.
-        in_axil = (clues["larger_turn"] < _AXIL[0]) & (np.abs(np.sinh(clues["larger_rise"])) < _AXIL[1])
-        own = own[in_axil[own]]
-        chances[own, PIECE] += (1 - _KEPT) * chances[own, LEAF]
-        chances[own, LEAF] *= _KEPT
-    return chances
-
-
-def decide(chances: np.ndarray) -> np.ndarray:
-    """Each branch's fate, from its `chances` (B, 3) of each."""
-    return np.where(chances[:, LEAF] > 0.5, LEAF, np.where(chances[:, PIECE] > chances[:, UNRANKED], PIECE, UNRANKED))
-
-
-def gather_leaves(branching: Branching, branches: list[Branch], chances: np.ndarray, habit: Habit) -> list[Branch]:
-    """The branches that are leaves, each with its pieces and any shared stalk that is then its own."""
-    tree, fates = branching.tree, decide(chances)
-    leaves = [one for one, fate in zip(branches, fates, strict=True) if fate == LEAF]
-    if not leaves:
+def gather_leaves(
+    branching: Branching,
+    branches: list[Branch],
+    shapes: Shapes,
+    is_leaf: np.ndarray,
+    groups: Groups | None,
+    form: GrowthForm,
+) -> list[Branch]:
+    """The `branches` in the mask `is_leaf` (B,), each with its pieces and any shared stalk that is then its own."""
+    tree, chosen = branching.tree, np.flatnonzero(is_leaf)
+    if not len(chosen):
         return []
+    host = _hosts(branching, branches, shapes, chosen, groups and groups.of_branches, form)
     owner = np.full(len(tree.parent), -1)
-    for one, fate in zip(branches, fates, strict=True):
-        owner[one.members] = -1 if fate == PIECE else 0
-    for number, leaf in enumerate(leaves, 1):
-        owner[leaf.members] = number
-    lines = np.vstack([points_at(leaf.course.line, np.linspace(0.1, 1, 24) * leaf.course.length) for leaf in leaves])
-    search = search_tree(lines)
-    for piece in (one for one, fate in zip(branches, fates, strict=True) if fate == PIECE):
-        line, holder = piece.course.line, tree.parent[piece.first]
-        # A scrap that another blade holds goes with it. Any other goes to the leaf whose course it keeps closest to.
-        distance, nearest = search.query(points_at(line[1:], np.linspace(0, 0.5, 8) * piece.course.length))
-        owner[piece.members] = np.bincount(nearest // 24, 1 / (distance + branching.radius)).argmax() + 1
-        if holder >= tree.ring_count and owner[holder] >= 0:
-            owner[piece.members] = owner[holder]
-    bearing = np.where(tree.is_ring, -1, owner)
-    highest, lowest = tree.largest(bearing), -tree.largest(np.where(bearing < 0, -np.inf, -bearing))
-    owner = np.where(branching.shared & (highest == lowest), highest, owner)
-    whole = []
-    for number, leaf in enumerate(leaves, 1):
-        members = np.flatnonzero(owner == number)
-        is_same = len(members) == len(leaf.members)
-        whole.append(
-            leaf if is_same else Branch(leaf.first, members, trace_course(branching, members, leaf.first, habit))
-        )
-    return whole
+    for one, number in zip(branches, host, strict=True):
+        owner[one.members] = number
+    highest, lowest = tree.largest(owner), -tree.largest(np.where(owner < 0, -np.inf, -owner))
+    owner = np.where(branching.shared & (highest == lowest), highest, owner).astype(int)
+    if groups and HABITS[form].has_leaflets:
+        owner = _by_groups(tree, owner, groups.of_parts)
+        owner[[branches[index].first for index in chosen]] = host[chosen]
+    leaves = []
+    for number, index in enumerate(chosen, 1):
+        first, members, course = branches[index].first, np.flatnonzero(owner == number), branches[index].course
+        if not np.array_equal(members, branches[index].members):
+            course = trace_course(branching, members, first, HABITS[form])
+        is_its_leaf = (host == number) & (shapes.angle > HANGING) & (shapes.size > shapes.size[index])
+        if form == "inflorescence" and is_its_leaf.any():
+            course = _at_shoot(branching, branches[np.argmax(is_its_leaf * shapes.size)].course, course)
+        leaves.append(Branch(first, members, course))
+    return leaves
+
+
+def _hosts(
+    branching: Branching,
+    branches: list[Branch],
+    shapes: Shapes,
+    chosen: np.ndarray,
+    groups: np.ndarray | None,
+    form: GrowthForm,
+) -> np.ndarray:
+    """(B,) which of the `chosen` (L,) each branch is a piece of, from 1; 0 for a side shoot, a truss or a tiller's."""
+    courses, is_compound = [one.course for one in branches], HABITS[form].has_leaflets
+    lines = np.array([points_at(courses[i].line, np.linspace(0.05, 1, 24) * courses[i].length) for i in chosen])
+    starts = [points_at(course.line[1:], np.linspace(0, 0.5, 8) * course.length) for course in courses]
+    apart = np.array([np.linalg.norm(lines[:, :, None] - own, axis=-1).min(axis=1).mean(axis=1) for own in starts])
+    apart /= branching.radius * ((_NEAR_COMPOUND if is_compound else _NEAR_SIMPLE) * shapes.length[chosen] + 2)
+    if groups is not None:
+        apart *= np.where((groups[:, None] == groups[chosen]) & (groups[chosen] > 0), 1 / _KIN, _KIN)
+    if form == "inflorescence":  # A stem leaf and the shoot in its axil are one organ.
+        apart[shapes.in_one_axil(form)[:, chosen] > 0.5] = 0
+    elif is_compound:
+        apart[(shapes.stalk > _STUB) & (shapes.miss < _ROOTED)] = np.inf
+    host = (apart.argmin(axis=1) + 1) * (apart.min(axis=1) < 1)
+    host[chosen] = np.arange(len(chosen)) + 1
+    return host
+
+
+def _by_groups(tree: Tree, owner: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """(P,) each part's `owner`, with a leaflet moved to the leaf that has most of its `group` (P,) and little else.
+
+    Where two leaves touch, the nearest stalk is often the wrong one.
+    """
+    group, leaf = distinct(np.append(0, group))[1][1:], np.maximum(owner, 0)
+    table = np.zeros((leaf.max() + 1, group.max() + 1))
+    np.add.at(table, (leaf, group), tree.of_blades(tree.parts.blades.areas))
+    is_match = 2 * table > np.maximum(table.sum(axis=0), table.sum(axis=1, keepdims=True))
+    is_match[0] = is_match[:, 0] = False
+    moves = ~tree.is_ring & is_match.any(axis=0)[group] & (is_match.any(axis=1)[leaf] | (owner < 0))
+    return np.where(moves, is_match.argmax(axis=0)[group], owner)
+
+
+def _at_shoot(branching: Branching, leaf: Course, shoot: Course) -> Course:
+    """A hanging `leaf` with the node and the bearing of the `shoot` in its axil, which is too stiff to have twisted."""
+    up = stem_direction(branching.stem, shoot.along)
+    old, new = np.cross(up, leaf.direction), np.cross(up, shoot.direction)
+    turn = rotation_about(up, np.degrees(np.arctan2(np.cross(old, new) @ up, old @ new)))
+    return replace(shoot, line=np.vstack([shoot.line[0], leaf.line[1:]]), direction=turn @ leaf.direction)
 
 
 def given_leaves(branching: Branching, numbers: np.ndarray, habit: Habit) -> list[Branch]:
@@ -131,13 +136,3 @@ def given_leaves(branching: Branching, numbers: np.ndarray, habit: Habit) -> lis
             first = int(members[tree.cost[members].argmin()])
         leaves.append(Branch(first, members, trace_course(branching, members, first, habit), number))
     return leaves
-
-
-def rank_leaves(leaves: list[Branch], clues: Clues, radius: float) -> Ranking:
-    """Order by place on the stem. Where nodes crowd, as in a whorl, a judge moves younger-looking leaves up."""
-    if not leaves:
-        return Ranking(np.zeros(0, int), np.zeros((0, 0)))
-    shift, log_spread = judge_named("order")(clues).T
-    place, variance = np.array([leaf.course.place for leaf in leaves]) / radius + shift, np.exp(2 * log_spread)
-    apart = np.abs(place[None] - place[:, None]) / np.sqrt(variance[None] + variance[:, None])
-    return Ranking(np.argsort(place, kind="stable"), 1 / (1 + np.exp(np.minimum(apart, 30))))

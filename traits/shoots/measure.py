@@ -1,8 +1,9 @@
 """A shoot's traits."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from phytoscan.core.spatial.sampling import spacing, subsample
 from phytoscan.traits.dictionary import TRAITS
 from phytoscan.traits.geometry.curves import angle_between
 from phytoscan.traits.geometry.extents import convex_hull, cut_faces, shadow_area, widest
+from phytoscan.traits.numbers import distinct
 from phytoscan.traits.rows import Rows, TraitRow, flag_if
 from phytoscan.traits.shoots.courses import stem_direction
-from phytoscan.traits.shoots.doubts import Value
 from phytoscan.traits.shoots.organs import ShootOrgans
 from phytoscan.traits.surfaces.blades import Blade, fit_blades
 
@@ -24,7 +25,17 @@ _HIDDEN = 0.25  # An internode is bridged if this share of it is hidden, and the
 _MOUND_SLOPE = 0.7  # No mound that a hull heaps on a pot is steeper.
 _AT_CUT = 2  # In a carved cloud's scalar `clipped`: the plant may go on beyond this point.
 _FEWEST_CUT = 10  # Points of an organ that must lie on a cut, since one or two only graze it.
+_SCRAP = 0.4  # Of the area of a leaf's larger blades.
 SIZES = ("height", "width", "projected_area", "volume")
+
+
+class Value(NamedTuple):
+    """A measured value, before its doubt is known. `leaf` is an index of `ShootOrgans.leaves`."""
+
+    trait: str
+    value: float
+    flags: tuple[str, ...] = ()
+    leaf: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +111,7 @@ def shoot_values(cloud: Cloud, organs: ShootOrgans, sheets: Mapping[int, Blade],
     """Every trait of a shoot, with the flags that do not depend on its doubt. `soil` is the soil's z, if known."""
     body, stem, leaves = Body(cloud, organs.attached), organs.stem, organs.leaves
     ground, ground_flag = (soil, "") if soil is not None else _ground(cloud, organs)
-    seen_from = float(stem.along[stem.bridged.argmin()])
+    seen_from = stem.shows_from
 
     def diameter(start: float, stop: float) -> float:
         seen, voxel = stem.diameter(start, max(stop, seen_from + stem.along[1])), cloud.meta.get("voxel")
@@ -109,49 +120,70 @@ def shoot_values(cloud: Cloud, organs: ShootOrgans, sheets: Mapping[int, Blade],
     def bridged(start: float, stop: float, share: float = _HIDDEN) -> str:
         return flag_if(stem.hidden_share(start, stop) > share, "bridged")
 
-    length = stem.length + (stem.points[0, 2] - ground) * (soil is not None or bool(ground_flag))
+    stem_length = stem.length + (stem.points[0, 2] - ground) * (soil is not None or bool(ground_flag))
     values = [
         *body.sizes(ground, ground_flag),
         Value("leaf_count", len(leaves), (body.clipped_at_top,)),
         Value("blade_count", organs.blade_count, (body.clipped,)),
         Value("total_leaf_area", sum(sheet.area for sheet in sheets.values()), (body.clipped,)),
-        Value("stem_length", length, (body.clipped_at_top, ground_flag, bridged(seen_from, stem.length, _HIDDEN / 5))),
+        Value(
+            "stem_length", stem_length, (body.clipped_at_top, ground_flag, bridged(seen_from, stem.length, _HIDDEN / 5))
+        ),
         Value("stem_diameter", diameter(0, max((leaf.along for leaf in leaves), default=stem.length))),
     ]
     cut = np.unique(organs.instance[organs.attached][body.is_cut], return_counts=True)
     cut_ranks, shares = cut[0][cut[1] >= _FEWEST_CUT], blade_shares(organs, sheets)
+    needs_blade = organs.form != "inflorescence"
     for index, leaf in enumerate(leaves):
         own = [Value("node_height", leaf.node[2] - ground, (ground_flag,))]
         if index:
             below = leaves[index - 1]
             start, stop = sorted((below.along, leaf.along))
             turn = np.angle(complex(*leaf.direction[:2]) * complex(*below.direction[:2]).conjugate(), deg=True)
-            own += [
-                Value("internode_length", float(np.linalg.norm(leaf.node - below.node)), (bridged(start, stop),)),
-                Value("internode_diameter", diameter(start, stop), (bridged(start, stop),)),
-                Value("phyllotactic_angle", float(turn) % 360),
-            ]
+            own.append(Value("phyllotactic_angle", float(turn) % 360))
+            if not leaf.shares_node:
+                length, flags = float(np.linalg.norm(leaf.node - below.node)), (bridged(start, stop),)
+                own += [
+                    Value("internode_length", length, flags),
+                    Value("internode_diameter", diameter(start, stop), flags),
+                ]
         own.append(Value("leaf_angle", angle_between(leaf.direction, stem_direction(stem, leaf.along)), leaf.flags))
         blades = shares.get(leaf.rank, {})
-        flags = flag_if(leaf.rank in cut_ranks, "clipped"), flag_if(not blades, "no_blade")
-        own += [Value("leaf_length", leaf.length, flags), *_blade_values(blades, sheets, flags)]
+        leaf_flags = flag_if(leaf.rank in cut_ranks, "clipped"), flag_if(not blades and needs_blade, "no_blade")
+        own += [
+            Value("leaf_length", leaf.length, leaf_flags),
+            *_blade_values(blades, sheets, leaf.midrib[-1], leaf_flags),
+        ]
         values += [one._replace(leaf=index) for one in own]
     return values
 
 
-def _blade_values(shares: Mapping[int, float], sheets: Mapping[int, Blade], flags: Iterable[str]) -> Iterator[Value]:
-    areas = {number: share * sheets[number].area for number, share in shares.items()}
-    largest = sheets[max(areas, key=areas.__getitem__)] if areas else None
-    yield Value("leaf_area", sum(areas.values()) if areas else np.nan, tuple(flags))
-    yield Value("blade_length", largest.length if largest else np.nan, tuple(flags))
-    yield Value("blade_width", largest.width if largest else np.nan, tuple(flags))
+def _blade_values(
+    shares: Mapping[int, float], sheets: Mapping[int, Blade], tip: np.ndarray, flags: tuple[str, ...]
+) -> list[Value]:
+    if not shares:
+        return [Value(trait, np.nan, (*flags, "no_blade")) for trait in ("leaf_area", "blade_length", "blade_width")]
+    end = end_blade([sheets[number] for number in shares], tip)
+    return [
+        Value("leaf_area", sum(share * sheets[number].area for number, share in shares.items()), flags),
+        Value("blade_length", end.length, flags),
+        Value("blade_width", end.width, flags),
+    ]
+
+
+def end_blade(blades: Sequence[Blade], tip: np.ndarray) -> Blade:
+    """The terminal one of a leaf's `blades`: the nearest to its `tip` (3,) that is no scrap."""
+    least = _SCRAP * float(np.quantile([blade.area for blade in blades], 0.75))
+    whole = [blade for blade in blades if blade.area >= least]
+    return min(whole, key=lambda blade: np.linalg.norm(blade.vertices - tip, axis=1).min())
 
 
 def blade_shares(organs: ShootOrgans, sheets: Mapping[int, Blade]) -> dict[int, dict[int, float]]:
     """For each rank, the share of each blade that it has. That is 1 unless someone has cut the blade in two."""
     own = organs.attached & (organs.blade > 0)
     keys = organs.blade[own].astype(np.int64) << 32 | np.maximum(organs.instance[own], 0)
-    pairs, counts = np.unique(keys, return_counts=True)
+    pairs, pair = distinct(keys)
+    counts = np.bincount(pair)
     blade = np.unique(pairs >> 32, return_inverse=True)[1]
     shares: dict[int, dict[int, float]] = {}
     for pair, share in zip(pairs.tolist(), (counts / np.bincount(blade, counts)[blade]).tolist(), strict=True):
@@ -166,6 +198,8 @@ def _ground(cloud: Cloud, organs: ShootOrgans) -> tuple[float, str]:
     stemwork = cloud.xyz.compress(organs.attached & (cloud.label == STEMWORK) & (organs.instance <= 0), axis=0)
     is_near = np.linalg.norm(stemwork - foot, axis=1) < 4 * radius + 0.03 * organs.stem.length
     lowest = float(stemwork[is_near, 2].min() if is_near.any() else foot[2])
+    if organs.form == "inflorescence":  # Its stem was carried down through the rosette.
+        lowest = min(lowest, float(foot[2]))
     pot = cloud.xyz.compress(cloud.label == SOIL, axis=0)
     if len(pot) < 100:
         return lowest, ""

@@ -8,13 +8,15 @@ from phytoscan.core.cloud import UNLABELLED, Cloud
 from phytoscan.core.crops import FOLIAGE, STEMWORK, STICK, GrowthForm
 from phytoscan.core.errors import InputError
 from phytoscan.core.geometry import invert, transform_points, unit
-from phytoscan.core.spatial.sampling import principal_axes, subsample
+from phytoscan.core.spatial.sampling import principal_axes, search_tree, subsample
 from phytoscan.traits.geometry.curves import Centreline, arc_lengths
 from phytoscan.traits.geometry.skeleton import Skeleton
+from phytoscan.traits.numbers import distinct
 from phytoscan.traits.shoots.analysis import Analysis
-from phytoscan.traits.shoots.courses import Course, stem_direction
-from phytoscan.traits.shoots.leaves import PIECE, Branch, decide
+from phytoscan.traits.shoots.branches import usual_radius
+from phytoscan.traits.shoots.courses import Branch, Course, stem_direction
 from phytoscan.traits.shoots.neighbours import other_plants
+from phytoscan.traits.shoots.rods import as_rods
 from phytoscan.traits.shoots.skeleton import build_skeleton
 
 MIN_POINTS = 20
@@ -32,6 +34,7 @@ class Leaf:
     - `direction`: the chord over its first 30 mm. `axis`: the principal axis of its stemwork, outwards.
     - `midrib` (M, 3): from the node to the tip of its last blade.
     - `flags`: `bridged` if the start of its stalk is hidden.
+    - `shares_node`: it has the node of the leaf before, as the second of a pair or a blade in a grass's whorl has.
     """
 
     rank: int
@@ -42,6 +45,7 @@ class Leaf:
     axis: np.ndarray
     midrib: np.ndarray
     flags: tuple[str, ...]
+    shares_node: bool = False
 
     @property
     def length(self) -> float:
@@ -67,7 +71,7 @@ class ShootOrgans:
 
     @property
     def blade_count(self) -> int:
-        return int(np.count_nonzero(np.unique(self.blade[self.attached]) > 0))
+        return int(np.count_nonzero(distinct(self.blade[self.attached])[0] > 0))
 
 
 def find_architecture(
@@ -98,6 +102,9 @@ def find_organs(
     while others < _MOST_PLANTS and (is_other := other_plants(found)) is not None:
         kept = np.where(is_other, UNLABELLED, np.asarray(found.cloud.label))
         found, others = Analysis(replace(found.cloud, label=kept), form, soil), others + 1
+    blade = _blades(found, label)
+    if found.form == "inflorescence":
+        found = Analysis(as_rods(found, blade), found.form, soil)
     order = found.ranking.order
     if found.given is not None and keep_ranks:
         order = np.argsort([leaf.given for leaf in found.leaves])
@@ -105,7 +112,6 @@ def find_organs(
     ranks = [one.given if keep_ranks and one.given else rank for rank, one in enumerate(branches, 1)]
     part_rank = _part_ranks(found, branches, ranks)
     cell_rank, tissue = found.cell_ranks(part_rank), found.tissue
-    blade = _blades(found, label)
     if cloud.instance is None:
         instance = _whole_blades(np.append(cell_rank, 0)[tissue.cell_of], blade, tissue.cell_of >= 0)
         instance[label == UNLABELLED] = UNLABELLED
@@ -115,8 +121,8 @@ def find_organs(
     world_from_own = invert(tissue.own_from_world)
     stem = replace(found.stem, points=transform_points(world_from_own, found.stem.points))
     leaves = tuple(
-        _leaf(rank, one.course, found, cell_rank == rank, world_from_own)
-        for rank, one in zip(ranks, branches, strict=True)
+        replace(_leaf(rank, one.course, found, cell_rank == rank, world_from_own), shares_node=bool(shares))
+        for rank, one, shares in zip(ranks, branches, found.ranking.shares_node, strict=True)
     )
     skeleton = build_skeleton(found.branching, branches, np.maximum(part_rank, 0))
     skeleton = replace(skeleton, points=transform_points(world_from_own, skeleton.points))
@@ -125,7 +131,7 @@ def find_organs(
 
 def _stick_is_stem(found: Analysis) -> bool:
     """Whether what a model called a stick is the stem itself: the stem grows out of its top, and not beside it."""
-    cloud, stem = found.cloud, found.stem
+    cloud, stem, radius = found.cloud, found.stem, usual_radius(found.stem, found.parts)
     stick = cloud.xyz.compress(cloud.label == STICK, axis=0)
     if cloud.confidence is None or len(stick) < MIN_POINTS:
         return False
@@ -134,18 +140,19 @@ def _stick_is_stem(found: Analysis) -> bool:
     along = stem.locate(top)[0]
     offsets = top - stem.at(along)
     # Below the stem's foot its line is not known, and may lean.
-    allowed = found.branching.radius + _LEAN * np.maximum(-offsets[:, 2] * (along <= 0), 0).mean()
+    allowed = radius + _LEAN * np.maximum(-offsets[:, 2] * (along <= 0), 0).mean()
     is_round_axis = np.hypot(*offsets.mean(axis=0)[:2]) < allowed and np.median(np.hypot(*offsets.T[:2])) < 2 * allowed
-    return bool(is_round_axis and along.max() < stem.length)
+    # A real stick has at least half of a stem's wall beside it.
+    around = search_tree(top).query(found.tissue.stemwork, distance_upper_bound=2 * allowed)[0] < np.inf
+    is_level = found.tissue.stemwork[:, 2] < top[:, 2].max() - allowed
+    is_alone = np.count_nonzero(around & is_level) * found.tissue.cell**2 < np.pi * radius * np.ptp(top[:, 2])
+    return bool(is_round_axis and is_alone and along.max() < stem.length)
 
 
 def _part_ranks(found: Analysis, leaves: list[Branch], ranks: list[int]) -> np.ndarray:
     """(P,) 0 for the stem and what has no rank, and -1 for scraps."""
     branching = found.branching
     rank = np.where(branching.tree.of_rings(branching.inside) | branching.shared | (branching.branch >= 0), 0, -1)
-    if found.given is None:
-        for one, fate in zip(found.branches, decide(found.fates), strict=True):
-            rank[one.members] = -1 if fate == PIECE and not leaves else 0
     for one, number in zip(leaves, ranks, strict=True):
         rank[one.members] = number
     return rank
@@ -161,7 +168,7 @@ def _blades(found: Analysis, label: np.ndarray) -> np.ndarray:
 def _whole_blades(rank: np.ndarray, blade: np.ndarray, attached: np.ndarray) -> np.ndarray:
     """(N,) the points' `rank`, with each `blade` given whole to the leaf that has most of it."""
     own = np.flatnonzero((blade > 0) & attached)
-    number, ranks = np.unique(blade[own], return_inverse=True)[1], rank.max(initial=0) + 1
+    number, ranks = distinct(blade[own])[1], rank.max(initial=0) + 1
     votes = np.bincount(number * ranks + rank[own], minlength=(number.max(initial=0) + 1) * ranks)
     rank[own] = votes.reshape(-1, ranks).argmax(axis=1)[number]
     return rank.astype(np.int32)
@@ -169,7 +176,7 @@ def _whole_blades(rank: np.ndarray, blade: np.ndarray, attached: np.ndarray) -> 
 
 def _renumbered(instance: np.ndarray, numbers: list[int]) -> np.ndarray:
     """(N,) with each of `numbers` replaced by its place in that list, from 1."""
-    old, index = np.unique(instance, return_inverse=True)
+    old, index = distinct(instance)
     ranks = {number: rank for rank, number in enumerate(numbers, 1)}
     return np.array([ranks.get(number, min(number, 0)) for number in old.tolist()], np.int32)[index]
 

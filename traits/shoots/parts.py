@@ -144,17 +144,27 @@ def group_means(group: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.column_stack([np.bincount(group, column) for column in values.T]) / np.bincount(group)[:, None]
 
 
-def surroundings(centres: np.ndarray, touching: Edges, hops: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each ring, the middle (K, 3) and the unit principal axis (K, 3) of the rings within `hops` of it."""
+class Surroundings(NamedTuple):
+    """Of K groups of points: the `middles`, the unit principal `axes`, and the `spreads` in mm, widest first (K, 3)."""
+
+    middles: np.ndarray
+    axes: np.ndarray
+    spreads: np.ndarray
+
+
+def surroundings(centres: np.ndarray, touching: Edges, hops: int) -> Surroundings:
+    """For each of `centres` (K, 3), those within `hops` of it."""
     count, own = len(centres), np.arange(len(centres))
     pairs = np.concatenate([touching.a, touching.b, own]), np.concatenate([touching.b, touching.a, own])
     near = step = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (count, count))
     for _ in range(hops - 1):
         near = near @ step
+    centres = centres.astype(float)
     products = (centres[:, :, None] * centres[:, None]).reshape(-1, 9)
     means = near @ np.hstack([centres, products]) / np.diff(near.indptr)[:, None]
     middles = means[:, :3]
-    return middles, np.linalg.eigh(means[:, 3:].reshape(-1, 3, 3) - middles[:, :, None] * middles[:, None])[1][..., 2]
+    variances, axes = np.linalg.eigh(means[:, 3:].reshape(-1, 3, 3) - middles[:, :, None] * middles[:, None])
+    return Surroundings(middles, axes[..., 2], np.sqrt(np.maximum(variances[:, ::-1], 0)))
 
 
 def _find_rings(tissue: Tissue) -> Rings:
@@ -179,7 +189,7 @@ def _find_rings(tissue: Tissue) -> Rings:
 
     centres, counts = group_means(ring, points), np.bincount(ring)
     touching = Edges(a, b, np.linalg.norm(centres[a] - centres[b], axis=1))
-    middles, tangents = surroundings(centres, touching, 2)
+    middles, tangents, _ = surroundings(centres, touching, 2)
     radii = np.bincount(ring, np.linalg.norm(np.cross(points - centres[ring], tangents[ring]), axis=1)) / counts
     is_end = np.bincount(np.append(a, b), minlength=len(counts)) == 1
     return Rings(ring, centres, radii, counts, touching, unit(centres - middles) * is_end[:, None])

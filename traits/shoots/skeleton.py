@@ -4,7 +4,7 @@ import numpy as np
 
 from phytoscan.traits.geometry.skeleton import Skeleton
 from phytoscan.traits.shoots.branches import Branching
-from phytoscan.traits.shoots.leaves import Branch
+from phytoscan.traits.shoots.courses import Branch
 from phytoscan.traits.shoots.parts import RING
 
 _BUMP = 3  # Rings. A shorter branch that bears no blade is a bump on the surface.

@@ -3,20 +3,25 @@
 import numpy as np
 
 from phytoscan.core.geometry import unit
-from phytoscan.core.spatial.graphs import components, join
+from phytoscan.core.spatial.graphs import Edges, components, join
 from phytoscan.core.spatial.paths import shortest_paths
 from phytoscan.core.spatial.sampling import search_tree
-from phytoscan.traits.geometry.curves import Centreline, arc_lengths, points_at, smooth
+from phytoscan.traits.geometry.curves import Centreline, angles_between, arc_lengths, points_at, smooth
 from phytoscan.traits.geometry.cylinders import Cylinder, fit_cylinder, half_window
-from phytoscan.traits.shoots.parts import Parts
+from phytoscan.traits.shoots.parts import RING, Parts
 from phytoscan.traits.shoots.tree import Tree
 
 # A base may lie this many mm higher for each mm that it is nearer the plant's middle, and for each mm of leap spared.
 _BASE_ASIDE, _BASE_LEAP = 0.5, 0.25
+_LONG = 5.0  # Stemwork that is this many times as long as wide is one stem.
 _BASE_DOUBT = 1 / 30  # Of the plant's size: how much higher it may lie for each unit of log-odds that it has more.
+# A ring is thin below this share of the stem's girth, and among leaflets with this many within this share of the
+# plant's size. If it is both, a base may lie higher than it by this share.
+_THIN, _LEAFLETS, _AMONG, _BASE_LEAFY = 0.55, 3, 0.1, 0.2
 _AS_THICK = (0.75, 2.0)  # Of the girth of the upper half of the stem.
 _REFUSED = 50.0  # Log-odds that no judge gives, but a user's word does.
 _SUREST = 3.0  # Log-odds. A few rings that are judged wrongly, as beside a stick, must not end the stem.
+_BEND = 30.0  # Degrees. A stalk that turns off by more than this counts against being the main stem.
 _SUPPORT = 0.3  # The share of a cylinder's wall that must show.
 _GUESSED, _CLEAN = 0.01, 0.35  # Weights: of a place with no fit, and the least share of the best that sets the radius.
 _WALL = 1.3  # Radii from the axis within which some cell must lie, or the stem is hidden there.
@@ -33,10 +38,42 @@ def find_base(parts: Parts, belief: np.ndarray) -> int:
     weight = rings.counts / (1 + np.exp(-belief))
     body = piece == np.bincount(piece, weight).argmax()
     leapt = shortest_paths(join(rings.touching.weighted(0), parts.leaps), np.where(body, 0, np.inf)).cost
-    middle = np.average(rings.centres[:, :2], axis=0, weights=weight**2)
-    aside = np.linalg.norm(rings.centres[:, :2] - middle, axis=1)
+    offsets = rings.centres - np.average(rings.centres, axis=0, weights=weight**2)
+    variances, axes = np.linalg.eigh(offsets.T * weight**2 @ offsets)
+    # A long stem that leans has its foot far from under its middle.
+    axis = axes[:, 2] if variances[2] > _LONG**2 * variances[1] else np.array([0.0, 0, 1])
+    aside = np.linalg.norm(np.cross(offsets, axis), axis=1)
     doubt = np.maximum(-belief, 0) * parts.tissue.size * _BASE_DOUBT
+    # The end of a hanging leaf's stalk is thin, and lies among its leaflets.
+    is_thin = rings.counts < _THIN * np.average(rings.counts, weights=weight**2)
+    if len(parts.blades.radii) >= _LEAFLETS:
+        among = search_tree(parts.blades.centres).query(rings.centres, [_LEAFLETS])[0][:, 0]
+        doubt += (
+            _BASE_LEAFY * parts.tissue.size * (among < _AMONG * parts.tissue.size) * _or_beside(is_thin, rings.touching)
+        )
     return int(np.argmin(rings.centres[:, 2] + _BASE_ASIDE * aside + _BASE_LEAP * leapt + doubt))
+
+
+def _or_beside(mask: np.ndarray, touching: Edges) -> np.ndarray:
+    """(K,) bool: the rings that are in the `mask` (K,), or touch one that is."""
+    spread = mask.copy()
+    spread[touching.a[mask[touching.b]]] = spread[touching.b[mask[touching.a]]] = True
+    return spread
+
+
+def culm_odds(tree: Tree, hint: np.ndarray) -> np.ndarray:
+    """(K,) the log-odds that a ring is of a grass's or an inflorescence's main stem, which runs on nearly straight.
+
+    `hint` (K,) is a model's log-odds of the same, or 0.
+    """
+    rings, points, own = tree.parts.rings, tree.points, np.arange(len(tree.parent))
+    step = RING * tree.parts.tissue.cell
+    look = int(np.clip(round(4 * np.quantile(rings.radii, 0.8) / step), 3, 12))
+    behind = tree.walk(np.where(tree.parent < 0, own, tree.parent), own, 3 * look)
+    near, far = points - points[behind[look]], points[behind[look]] - points[behind[-1]]
+    turn = angles_between(unit(near), unit(far)) * (behind[2 * look] != behind[-1])
+    leap = np.maximum(tree.steps / step - 3, 0) * (turn / _BEND) ** 2
+    return (1 - (turn / _BEND) ** 2 - leap)[: len(hint)] + hint / 2
 
 
 def climb(tree: Tree, odds: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from phytoscan.core.spatial.sampling import own_frame, spacing, span
 # A plant is cut into at most this many cells across: enough for the thinnest stalk, and for the smallest leaflet.
 _STEMWORK_CELLS, _FOLIAGE_CELLS = 650, 220
 _STEMWORK_REACH, _FOLIAGE_REACH = 2.3, 1.9  # Cells. Randomly scattered points hold together at this distance.
+_LATTICE = 1.1  # Voxels between the points of a hull's surface.
 _STRAY = 1 / 8  # Of the plant's size. What lies farther than this from the rest is no part of it.
 _SPECKLE = 0.2  # A point whose class has less than this share of its surroundings takes the other class.
 
@@ -75,8 +76,13 @@ def commonest(group: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     return result
 
 
-def build_tissue(xyz: np.ndarray, label: np.ndarray) -> Tissue:
-    """Thin the plant among `xyz` (N, 3) with classes `label` (N,)."""
+def build_tissue(xyz: np.ndarray, label: np.ndarray, voxel: float | None = None) -> Tissue:
+    """Thin the plant among `xyz` (N, 3) with classes `label` (N,). `voxel` is a hull's, in mm."""
+
+    def pitch_of(points: np.ndarray) -> float:
+        # A stalk that is one voxel thick is a row of points, which would pass for a very sparse surface.
+        return _LATTICE * voxel if voxel else spacing(points)
+
     plant = np.flatnonzero((label == STEMWORK) | (label == FOLIAGE))
     points = xyz.take(plant, axis=0)
     own_from_world = own_frame(points)
@@ -85,13 +91,13 @@ def build_tissue(xyz: np.ndarray, label: np.ndarray) -> Tissue:
     quantum = 2 ** np.round(np.log2(max(np.sqrt(np.vdot(points, points) / len(points)), 1e-3) / 4096))
     points = (np.rint(points / quantum) * quantum + 0.0).astype(np.float32)
     size = _rung(max(span(points), 1e-3))
-    pitch = _rung(max(spacing(points), size / 1000))
+    pitch = _rung(max(pitch_of(points), size / 1000))
     kept = _main_body(points, max(size / 60, 3 * pitch), _STRAY * size)
     plant, points = plant[kept], points.compress(kept, axis=0)
     is_stem = _without_speckle(points, label[plant] == STEMWORK, pitch)
     stemwork, foliage = points.compress(is_stem, axis=0), points.compress(~is_stem, axis=0)
-    stems = thin(stemwork, _rung(max(spacing(stemwork), size / _STEMWORK_CELLS)))
-    blades = thin(foliage, _rung(max(1.2 * spacing(foliage), size / _FOLIAGE_CELLS)))
+    stems = thin(stemwork, _rung(max(pitch_of(stemwork), size / _STEMWORK_CELLS)))
+    blades = thin(foliage, _rung(max(1.2 * pitch_of(foliage), size / _FOLIAGE_CELLS)))
     count = len(stems.points)
     cell_of = np.full(len(xyz), -1, np.int32)
     cell_of[plant[is_stem]], cell_of[plant[~is_stem]] = stems.cell, blades.cell + count

@@ -102,6 +102,12 @@ class Tree:
         """The largest sum of `steps` (P,) along any way out from each part, its own included."""
         return _max_inwards(self.order, self.parent, steps.astype(float), steps.astype(float))
 
+    def beyond(self, values: np.ndarray) -> np.ndarray:
+        """(P,) the largest of `values` (P,) among each part's children, or 0."""
+        result = np.zeros(len(values))
+        np.maximum.at(result, self.parent[self.order], values[self.order])
+        return result
+
     def from_root(self, steps: np.ndarray) -> np.ndarray:
         """The sum of `steps` (P,) from each part back to its root."""
         return _sum_outwards(self.order, self.parent, steps.astype(float))
@@ -186,5 +192,5 @@ def grow_tree(
     toll = overlaps.cost + _BY_BLADE * radii[overlaps.blade] + 1e-3
     while offer(overlaps.blade, overlaps.holder + len(start), overlaps.foot, cost[overlaps.holder] + toll):
         pass
-    after_rings = stalks.cost[np.isfinite(stalks.cost)].max(initial=0) + 1
+    after_rings = stalks.cost[np.isfinite(stalks.cost)].max(initial=0) + 1 - cost.min(initial=0)
     return Tree(parts, np.append(stalks.previous, parent), np.append(stalks.cost, cost + after_rings), foot, cost)

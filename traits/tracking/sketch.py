@@ -44,20 +44,23 @@ class Sketch(NamedTuple):
 def sketch_plant(cloud: Cloud) -> Sketch:
     """Sketch a shoot whose cloud has `label`, and `blade` and `instance` where it has such organs."""
     none = np.zeros(len(cloud), np.int32)
-    blade, rank = (none if values is None else np.maximum(values, 0) for values in (cloud.blade, cloud.instance))
-    is_plant = (np.asarray(cloud.label) >= STEMWORK) | (blade > 0)
-    xyz, blade, rank = cloud.xyz[is_plant], blade[is_plant], rank[is_plant]
+    blade, rank = (none if values is None else values for values in (cloud.blade, cloud.instance))
+    own = np.flatnonzero((np.asarray(cloud.label) >= STEMWORK) | (blade > 0))
+    kept = own[subsample(cloud.xyz.take(own, axis=0), MAX_POINTS)]
+    # However few points a blade or a leaf has, one of them is kept.
+    for values in (blade, rank):
+        lost = own[~np.isin(values[own], values[kept])]
+        kept = np.union1d(kept, lost[np.unique(values[lost], return_index=True)[1]])
+    xyz, blade, rank = cloud.xyz[kept], np.maximum(blade[kept], 0), np.maximum(rank[kept], 0)
     numbers, blade, counts = _indices(blade)
     ranks, rank, _ = _indices(rank)
     leaf_centres = _means(xyz, rank, len(ranks) + 1)[1:]
     shared = np.bincount(rank * len(counts) + blade, minlength=(len(ranks) + 1) * len(counts))
     leaf_blades = (shared.reshape(-1, len(counts)) / np.maximum(counts, 1))[1:, 1:]
 
-    # However few points a blade has, one of them is kept.
-    kept = np.union1d(subsample(xyz, MAX_POINTS), np.unique(blade, return_index=True)[1])
-    step = max(spacing(xyz[kept]), 1e-3)
-    areas = counts[1:] * len(kept) / len(xyz) * step**2
-    points, owner = _thin_by_blade(xyz[kept], blade[kept], _CELL_SPACINGS * step)
+    step = max(spacing(xyz), 1e-3)
+    areas = counts[1:] * step**2
+    points, owner = _thin_by_blade(xyz, blade, _CELL_SPACINGS * step)
     foot, paths = _paths_from_foot(points, owner, _REACH_CELLS * _CELL_SPACINGS * step)
 
     midribs, widths = np.zeros((len(numbers), STATIONS, 3)), np.zeros((len(numbers), STATIONS))
@@ -66,7 +69,7 @@ def sketch_plant(cloud: Cloud) -> Sketch:
         own = np.flatnonzero(owner == i + 1)
         way = paths.back_from(own[paths.cost[own].argmin()])
         near = own[paths.cost[own] <= paths.cost[way[-1]] + _BASE_SPACINGS * step]
-        midribs[i], widths[i] = _midrib(xyz[kept[blade[kept] == i + 1]], points[near].mean(axis=0))
+        midribs[i], widths[i] = _midrib(xyz[blade == i + 1], points[near].mean(axis=0))
         ways.append(points[way])
     stalks = np.array([np.linalg.norm(np.diff(way, axis=0), axis=1).sum() for way in ways])
     fork = _fork(ways, areas, foot, span(points))
