@@ -8,10 +8,15 @@ from scipy.spatial import KDTree
 from phytoscan.app.synthetic.scans import scan_on_turntable
 from phytoscan.app.synthetic.training_scans import SEED_STREAM
 from phytoscan.core.cloud import Cloud
+from phytoscan.core.spatial.sampling import spacing
 from phytoscan.reconstruction.structured_light.settings import TurntableSettings
 from phytoscan.segmentation.networks.unet.voxels import seen_colours
+from phytoscan.simulation.mesh import sample_surface, tube
 from phytoscan.simulation.plant import Plant
 from phytoscan.simulation.rice import PANICLE, STEM, grow_rice
+
+LUMP_SHARE = 0.4  # Of the blurred scans, in which part of the holder has run together as grains do.
+LONGEST_GAP = 4.0  # mm. People follow the rachis up from the culm, and give up at a longer gap in it.
 
 
 def panicle_scan(seed: int) -> Cloud:
@@ -28,7 +33,8 @@ def _rice(rng: np.random.Generator) -> Cloud:
         return _without_holder(cloud, plant.axis[0], rng) if rng.random() < 0.3 else cloud
     plant = grow_rice(rng, "compact" if rng.random() < 0.7 else None, rng.uniform(0.55, 1))
     cloud = _on_turntable(plant, rng, rng.uniform(0.38, 0.55), rng.uniform(-0.25, 0.15), rng.exponential(0.1))
-    return _without_scraps(_without_holder(cloud, plant.axis[0], rng))
+    cloud = _without_scraps(_without_holder(cloud, plant.axis[0], rng))
+    return _with_lump(cloud, plant.axis[0], rng) if rng.random() < LUMP_SHARE else cloud
 
 
 def _on_turntable(plant: Plant, rng: np.random.Generator, scale: float, swell: float, wobble: float) -> Cloud:
@@ -50,6 +56,19 @@ def _without_holder(cloud: Cloud, top: np.ndarray, rng: np.random.Generator) -> 
     return cloud.select(~holder | (rng.random(len(cloud)) < chance + stray))
 
 
+def _with_lump(cloud: Cloud, top: np.ndarray, rng: np.random.Generator) -> Cloud:
+    """The holder's rim, or a clip or putty on it, as a thick arc about the foot of the stem at `top` (3,)."""
+    turn = rng.uniform(0, 2 * np.pi) + np.linspace(0, rng.uniform(1.2, 2 * np.pi), 24)
+    ring = rng.uniform(4, 17) * np.column_stack([np.cos(turn), np.sin(turn), 0 * turn])
+    ring[:, 2] = ring[:, :2] @ rng.normal(0, 0.1, 2) + rng.uniform(-4, 2)
+    arc = tube(top + ring + np.r_[rng.normal(0, 2, 2), 0], rng.uniform(1, 3.5), rng.uniform(0.1, 0.6), STEM)
+    lump = sample_surface(arc, spacing(cloud.xyz) * rng.uniform(0.8, 1.6), rng)
+    xyz = np.vstack([cloud.xyz, lump.xyz + rng.normal(0, 0.2, lump.xyz.shape)])
+    colour = seen_colours(cloud)
+    assert colour is not None and cloud.label is not None and lump.colour is not None
+    return Cloud(xyz, colour=np.vstack([colour, lump.colour]), label=np.r_[cloud.label, np.full(len(lump), STEM)])
+
+
 def _without_scraps(cloud: Cloud) -> Cloud:
     """In a blurred scan, scraps of rachis between the grains cannot be told from them, and count as panicle."""
     assert cloud.label is not None
@@ -57,4 +76,9 @@ def _without_scraps(cloud: Cloud) -> Cloud:
     _, near = KDTree(cloud.xyz).query(cloud.xyz[stem], range(1, min(100, len(cloud)) + 1))
     label = cloud.label.copy()
     label[stem[(cloud.label[near] == STEM).mean(axis=1) < 0.5]] = PANICLE
+    stem = np.flatnonzero(label == STEM)
+    stem = stem[np.argsort(cloud.xyz[stem, 2])]
+    height = cloud.xyz[stem, 2]
+    gap = (np.diff(height, prepend=-np.inf) > LONGEST_GAP) & (height > np.quantile(cloud.xyz[:, 2], 0.1))
+    label[stem[np.cumsum(gap) > 0]] = PANICLE
     return replace(cloud, label=label)

@@ -57,7 +57,11 @@ COURSES = {
         160,
         {"steps": 3600, "options": {"voxel": 2.0, "organs": (), "crop_points": 30_000, "degrade": 0.35}},
     ),
-    "rice": Course(panicle_scan, 90, {"steps": 1500, "options": {"voxel": 0.8, "crop_points": 20_000, "degrade": 0.6}}),
+    "rice": Course(
+        panicle_scan,
+        90,
+        {"steps": 2600, "class_weights": "none", "options": {"voxel": "auto", "crop_points": 20_000, "degrade": 0.6}},
+    ),
 }
 
 

@@ -68,8 +68,11 @@ def test_real_panicles_with_no_real_training(real_data):
     real_data("rice-panicles")
     data = read_dataset(STUDIES / "rice-panicles.toml")
     # The manual's figure, which a model that labels the same must keep.
-    assert evaluate(data, "rice").scores()["stem_iou"] == pytest.approx(0.724, abs=0.01)
-    assert {segment(example.cloud).meta["form"] for example in data} == {"panicle"}
+    assert evaluate(data, "rice").scores()["stem_iou"] == pytest.approx(0.768, abs=0.01)
+    for example in data:
+        labelled, height = segment(example.cloud), example.cloud.xyz[:, 2]
+        holder = (example.label == STEM) & (height < height.min() + 0.08 * np.ptp(height))
+        assert labelled.meta["form"] == "panicle" and np.mean(labelled.label[holder] == STEM) > 0.95
 
 
 @pytest.mark.parametrize("model", ["plant", "tomato"])
