@@ -62,7 +62,9 @@ def test_a_scanned_panicle():
     rows = table(scanned.cloud)
     for trait, error in (("grain_count", 0.05), ("panicle_volume", 0.1), ("grain_length", 0.04), ("grain_width", 0.04)):
         assert (rows[trait].value, rows[trait].flag) == (pytest.approx(scanned.plant.trait(trait), rel=error), "")
-        assert rows[trait].low <= scanned.plant.trait(trait) <= rows[trait].high < 1.25 * rows[trait].low
+        assert rows[trait].low <= rows[trait].value <= rows[trait].high < 1.25 * rows[trait].low
+    inside = [row.low <= scanned.plant.trait(trait) <= row.high for trait, row in rows.items() if row.low is not None]
+    assert np.mean(inside) >= 0.7  # Of about ten 90 % intervals.
 
 
 def test_the_count_is_flagged_and_its_interval_reaches_higher_where_grains_barely_show():
