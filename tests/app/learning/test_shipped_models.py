@@ -69,10 +69,14 @@ def test_real_panicles_with_no_real_training(real_data):
     data = read_dataset(STUDIES / "rice-panicles.toml")
     # The manual's figure, which a model that labels the same must keep.
     assert evaluate(data, "rice").scores()["stem_iou"] == pytest.approx(0.768, abs=0.01)
+    holder = []
     for example in data:
-        labelled, height = segment(example.cloud), example.cloud.xyz[:, 2]
-        holder = (example.label == STEM) & (height < height.min() + 0.08 * np.ptp(height))
-        assert labelled.meta["form"] == "panicle" and np.mean(labelled.label[holder] == STEM) > 0.95
+        labelled, xyz = segment(example.cloud), example.cloud.xyz
+        assert labelled.meta["form"] == "panicle"
+        low = (example.label == STEM) & (xyz[:, 2] < xyz[:, 2].min() + 14)
+        off_the_culm = np.linalg.norm(xyz[low, :2] - np.median(xyz[low, :2], axis=0), axis=1) > 8
+        holder += labelled.label[low][off_the_culm].tolist()
+    assert len(holder) > 500 and set(holder) == {STEM}
 
 
 @pytest.mark.parametrize("model", ["plant", "tomato"])
