@@ -15,12 +15,12 @@ from phytoscan.traits.shoots.shapes import HANGING, Shapes
 Objections = dict[str, np.ndarray]
 
 _PRIOR = 4.0
-# The log-odds that one unit of each objection costs. They are rounded from a logistic fit to simulated plants.
+# The log-odds that one unit of each objection costs. They began as a logistic fit to simulated plants.
 WEIGHTS: dict[GrowthForm, dict[str, float]] = {
     "broadleaf": {
         "short": 1.1, "small": 1.1, "bare": 3.0, "askew": 1.2, "passing": 2.2, "adrift": 1.5, "hanging": 1.2,
         "leaflet": 2.9, "steep": 1.1, "forked": 0.9, "ungrouped": 1.6, "grouped": 2.0, "twin": 1.5, "shoot": 2.4,
-        "dwarf": 1.0, "part": 0.5, "scrap": 2.2, "sibling": 5.0,
+        "dwarf": 1.0, "part": 0.5, "scrap": 2.2, "sibling": 5.0, "truss": 4.0,
     },
     "grass": {
         "short": 5.0, "coleoptile": 9.0, "aside": 3.3, "tiller": 2.0, "ungrouped": 1.5, "twin": 0.7, "dwarf": 0.5,
@@ -34,7 +34,7 @@ _SHORT, _MISS, _PASSING, _ASIDE, _FOOT = 6.0, 0.8, 3.0, 2.0, 4.0
 _COLEOPTILE = 10.0  # What is left of it at a grass's foot is shorter than this.
 _SHARED = 1.2  # Blades that part from a longer common stalk than this are leaflets.
 _DRIFT = 0.25  # The miss that is allowed for each radius of a stalk that is hidden.
-_STALKED = 0.33  # Of a leaf's length.
+_STALKED, _TRUSS = 0.33, 0.6  # The share of a branch's length that is stalk.
 _ADRIFT = 0.25  # Of a leaf's length: how far from the stem it first shows.
 _SMALL, _DWARF = 2.0, 1.5  # How many times larger the plant's largest leaf is, and the leaves on both sides are.
 _STEEP, _FLAT, _LEVEL = 35.0, 70.0, 95.0  # Degrees from the stem.
@@ -116,12 +116,14 @@ def _from_rivals(shapes: Shapes, groups: np.ndarray | None, chances: np.ndarray,
     has_below = (chances * (shapes.rise < -_FOOT)).max(axis=1)  # Seed leaves are small, and are no scraps.
     has_stalk = shapes.stalk > _STALKED * shapes.length
     is_sibling = (shapes.root == shapes.root[:, None]) & (bulk > bulk[:, None]) & ~has_stalk[:, None]
+    dwarf = _excess(np.minimum(above, below) / bulk / _DWARF)
     is_kin = False if groups is None else (groups == groups[:, None]) & (groups > 0)
     return {
         "twin": (shapes.in_one_axil(form) * stronger).max(axis=1),
         "shoot": (shapes.in_one_axil(form) * stronger * (has_stalk | has_stalk[:, None])).max(axis=1),
         "sibling": np.minimum(_excess(shapes.shared / _SHARED), 1) * (is_sibling * chances).max(axis=1),
-        "dwarf": _excess(np.minimum(above, below) / bulk / _DWARF),
+        "dwarf": dwarf,
+        "truss": dwarf * (shapes.stalk > _TRUSS * shapes.length),
         "part": (is_kin * stronger).max(axis=1),
         "scrap": (is_kin * chances * np.minimum(_excess(bulk / bulk[:, None] / _DWARF), 1)).max(axis=1) * has_below,
     }

@@ -47,12 +47,19 @@ def form_clues(tree: Tree) -> Clues:
         "stoutness": log_ratio(np.quantile(rings.radii, 0.8), tissue.size),
         "taper": log_ratio(*np.quantile(rings.radii, [0.25, 0.8])),
         "stalk_share": log_ratio(tissue.stem_count * tissue.cell**2, areas.sum()),
+        "stalk_height": log_ratio(np.ptp(rings.centres[:, 2]), radii.max()),
         "fineness": log_ratio(tissue.size, tissue.foliage_cell),
     }
     if len(blades.radii):
         rise = (blades.centres - tissue.foliage[tree.foot])[:, 2] / np.maximum(blades.radii, 1e-6)
-        return clues | {"blade_rise": np.average(rise, weights=areas)}
-    return clues | {"blade_rise": 0.0}
+        # An inflorescence has its broad blades at the foot, and many slender ones far above them.
+        level = (blades.centres[:, 2] - rings.centres[:, 2].min()) / max(np.ptp(rings.centres[:, 2]), tissue.cell)
+        return clues | {
+            "blade_rise": np.average(rise, weights=areas),
+            "blade_level": min(np.average(level, weights=areas), 2),
+            "small_blade_level": min(np.average(level, weights=1 / areas), 2),
+        }
+    return clues | dict.fromkeys(("blade_rise", "blade_level", "small_blade_level"), 0.0)
 
 
 def form_chances(tree: Tree) -> dict[GrowthForm, float]:
