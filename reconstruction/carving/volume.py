@@ -145,4 +145,4 @@ def clip_rays(origins: np.ndarray, directions: np.ndarray, bounds: np.ndarray) -
     """The distances (N,) at which rays (N, 3) enter and leave a (2, 3) box. One that misses leaves first."""
     crossings = (bounds[:, None] - origins) / np.where(directions == 0, 1e-30, directions)
     entering, leaving = np.minimum(*crossings).T, np.maximum(*crossings).T
-    return reduce(np.maximum, entering, 0.0), reduce(np.minimum, leaving)
+    return np.maximum(reduce(np.maximum, entering), 0), reduce(np.minimum, leaving)
