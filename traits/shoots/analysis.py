@@ -154,9 +154,8 @@ class Analysis:
         """In no order."""
         if self.given is not None:
             return given_leaves(self.branching, self.parts.commonest(self.given), self.habit)
-        return gather_leaves(
-            self.branching, self.branches, self.branch_shapes, self.chances > 0.5, self.groups, self.form
-        )
+        is_leaf = self.chances > 0.5
+        return gather_leaves(self.branching, self.branches, self.branch_shapes, is_leaf, self.groups, self.form)
 
     @cached_property
     def shapes(self) -> Shapes:

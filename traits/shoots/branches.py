@@ -1,4 +1,4 @@
-"""What grows on the main stem, and which of that is a leaf."""
+"""What grows on the main stem, cut into branches."""
 
 from dataclasses import dataclass
 from functools import cached_property

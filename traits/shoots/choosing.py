@@ -16,7 +16,7 @@ Objections = dict[str, np.ndarray]
 
 _PRIOR = 4.0
 # The log-odds that one unit of each objection costs. They began as a logistic fit to simulated plants.
-WEIGHTS: dict[GrowthForm, dict[str, float]] = {
+_WEIGHTS: dict[GrowthForm, dict[str, float]] = {
     "broadleaf": {
         "short": 1.1, "small": 1.1, "bare": 3.0, "askew": 1.2, "passing": 2.2, "adrift": 1.5, "hanging": 1.2,
         "leaflet": 2.9, "steep": 1.1, "forked": 0.9, "ungrouped": 1.6, "grouped": 2.0, "twin": 1.5, "shoot": 2.4,
@@ -38,10 +38,8 @@ _STALKED, _TRUSS = 0.33, 0.6  # The share of a branch's length that is stalk.
 _ADRIFT = 0.25  # Of a leaf's length: how far from the stem it first shows.
 _SMALL, _DWARF = 2.0, 1.5  # How many times larger the plant's largest leaf is, and the leaves on both sides are.
 _STEEP, _FLAT, _LEVEL = 35.0, 70.0, 95.0  # Degrees from the stem.
-_ROSETTE, _HEART = (
-    0.7,
-    0.3,
-)  # Of its own length: how high a rosette's leaf may start if it lies down, and if it is flat.
+# Of its own length: how high a rosette's leaf may start if it lies down, and if it is flat.
+_ROSETTE, _HEART = 0.7, 0.3
 
 
 def leaf_chances(shapes: Shapes, groups: np.ndarray | None, form: GrowthForm) -> np.ndarray:
@@ -72,7 +70,7 @@ def _best_stalks(shapes: Shapes, groups: np.ndarray) -> np.ndarray:
 
 
 def _chances(found: Objections, form: GrowthForm) -> np.ndarray:
-    return expit(_PRIOR - sum(weight * found[name] for name, weight in WEIGHTS[form].items() if name in found))
+    return expit(_PRIOR - sum(weight * found[name] for name, weight in _WEIGHTS[form].items() if name in found))
 
 
 def _to_shape(shapes: Shapes) -> Objections:
@@ -105,7 +103,11 @@ def _to_shape(shapes: Shapes) -> Objections:
 
 
 def _from_rivals(shapes: Shapes, groups: np.ndarray | None, chances: np.ndarray, form: GrowthForm) -> Objections:
-    """Each rival counts by its own `chances` (B,) of being a leaf."""
+    """Each rival counts by its own `chances` (B,) of being a leaf.
+
+    A `twin` shares an axil with a stronger branch, and may be its `shoot`. A `sibling` shares a larger one's stalk. A
+    `dwarf` stands between much larger ones, as a `truss` does. A model put a `part` or `scrap` with a better one.
+    """
     bulk = shapes.length if form == "inflorescence" else shapes.size + 0.1 * shapes.length
     # Of a leaf and the shoot in its axil, the leaf is the one that has opened wider. One that hangs is a poor guide.
     opened = np.where(shapes.angle > HANGING, 0, np.minimum(shapes.angle, 90))
@@ -118,9 +120,10 @@ def _from_rivals(shapes: Shapes, groups: np.ndarray | None, chances: np.ndarray,
     is_sibling = (shapes.root == shapes.root[:, None]) & (bulk > bulk[:, None]) & ~has_stalk[:, None]
     dwarf = _excess(np.minimum(above, below) / bulk / _DWARF)
     is_kin = False if groups is None else (groups == groups[:, None]) & (groups > 0)
+    in_axil = shapes.in_one_axil(form) * stronger
     return {
-        "twin": (shapes.in_one_axil(form) * stronger).max(axis=1),
-        "shoot": (shapes.in_one_axil(form) * stronger * (has_stalk | has_stalk[:, None])).max(axis=1),
+        "twin": in_axil.max(axis=1),
+        "shoot": (in_axil * (has_stalk | has_stalk[:, None])).max(axis=1),
         "sibling": np.minimum(_excess(shapes.shared / _SHARED), 1) * (is_sibling * chances).max(axis=1),
         "dwarf": dwarf,
         "truss": dwarf * (shapes.stalk > _TRUSS * shapes.length),

@@ -88,9 +88,8 @@ def _pairs(leaves: Shapes, apart: np.ndarray, older: np.ndarray) -> np.ndarray:
 def _older(leaves: Shapes, is_lowest: np.ndarray, first: float) -> np.ndarray:
     """(L, L) the log-odds, by their looks alone, that a row's leaf comes before a column's."""
     age = _OPENED * np.log(leaves.angle + _UPRIGHT) + _SPREAD * np.log(leaves.tip_angle + _UPRIGHT)
-    longer = np.log2(leaves.length[:, None] / leaves.length) * np.where(
-        is_lowest & is_lowest[:, None], -first, _BY_LENGTH
-    )
+    by_length = np.where(is_lowest & is_lowest[:, None], -first, _BY_LENGTH)
+    longer = by_length * np.log2(leaves.length[:, None] / leaves.length)
     return np.clip(age[:, None] - age + longer, -_MOST_BY_AGE, _MOST_BY_AGE)
 
 
@@ -99,7 +98,7 @@ def _turn_costs(leaves: Shapes, favoured: float, is_pair: np.ndarray) -> np.ndar
     off = (leaves.bearing - leaves.bearing[:, None] - favoured + 180) % 360 - 180
     scatter = _SCATTER + 4 / np.maximum(np.sin(np.radians(leaves.angle)), 0.05)
     costs = -np.log(_ANY_TURN + np.exp(-0.5 * (off / np.maximum(scatter, scatter[:, None])) ** 2))
-    return np.where(is_pair, -_TOGETHER, np.where(is_pair.any(axis=1)[:, None], np.minimum(costs, 1), costs))
+    return np.where(is_pair, -_TOGETHER, np.where(is_pair.any(axis=1, keepdims=True), np.minimum(costs, 1), costs))
 
 
 def _likeliest(regret: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,10 +113,7 @@ def _likeliest(regret: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.nd
         best = np.argsort(totals, axis=None, kind="stable")[:_KEPT]
         best = best[np.isfinite(totals.flat[best])]
         before, leaf = np.divmod(best, count)
-        orders, costs, ahead = (
-            np.column_stack([orders[before], leaf]),
-            totals.flat[best],
-            ahead[before] - regret.T[leaf],
-        )
+        orders, costs = np.column_stack([orders[before], leaf]), totals.flat[best]
+        ahead = ahead[before] - regret.T[leaf]
         ahead[np.arange(len(leaf)), leaf] = np.inf
     return orders, costs

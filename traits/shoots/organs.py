@@ -108,6 +108,8 @@ def find_organs(
     order = found.ranking.order
     if found.given is not None and keep_ranks:
         order = np.argsort([leaf.given for leaf in found.leaves])
+    is_in_place = order == found.ranking.order
+    shares_node = found.ranking.shares_node & is_in_place & np.roll(is_in_place, 1)
     branches = [found.leaves[index] for index in order]
     ranks = [one.given if keep_ranks and one.given else rank for rank, one in enumerate(branches, 1)]
     part_rank = _part_ranks(found, branches, ranks)
@@ -122,7 +124,7 @@ def find_organs(
     stem = replace(found.stem, points=transform_points(world_from_own, found.stem.points))
     leaves = tuple(
         replace(_leaf(rank, one.course, found, cell_rank == rank, world_from_own), shares_node=bool(shares))
-        for rank, one, shares in zip(ranks, branches, found.ranking.shares_node, strict=True)
+        for rank, one, shares in zip(ranks, branches, shares_node, strict=True)
     )
     skeleton = build_skeleton(found.branching, branches, np.maximum(part_rank, 0))
     skeleton = replace(skeleton, points=transform_points(world_from_own, skeleton.points))

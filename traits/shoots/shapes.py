@@ -77,11 +77,13 @@ def shapes_of(branching: Branching, branches: Sequence[Branch]) -> Shapes:
     bearing = np.degrees(np.arctan2((direction * np.cross(up, east)).sum(axis=1), (direction * east).sum(axis=1)))
     tree, first = branching.tree, np.array([one.first for one in branches], int)
     shared = tree.from_root(tree.steps * branching.shared)[first]
-    places = along, along - stem.shows_from, stem.length - along
-    lengths = (
-        one / branching.radius for one in (*places, length + 1e-6, stalk, gap, miss, aside, np.sqrt(area), shared)
-    )
-    is_forked = np.array([branching.forked[one.members].any() for one in branches], bool)
+    in_mm = {"along": along, "clear": along - stem.shows_from, "below_tip": stem.length - along, "aside": aside}
+    in_mm |= {"length": length + 1e-6, "stalk": stalk, "gap": gap, "miss": miss, "size": area**0.5, "shared": shared}
     return Shapes(
-        *lengths, angles_between(direction, up), angles_between(chord, up), bearing, is_forked, tree.root[first]
+        **{name: values / branching.radius for name, values in in_mm.items()},
+        angle=angles_between(direction, up),
+        tip_angle=angles_between(chord, up),
+        bearing=bearing,
+        is_forked=np.array([branching.forked[one.members].any() for one in branches], bool),
+        root=tree.root[first],
     )

@@ -9,12 +9,13 @@ from phytoscan.core.crops import FOLIAGE, STEMWORK
 from phytoscan.core.geometry import transform_points
 from phytoscan.core.spatial.graphs import Edges, components, gap_edges, neighbour_edges
 from phytoscan.core.spatial.grid import thin
-from phytoscan.core.spatial.sampling import own_frame, spacing, span
+from phytoscan.core.spatial.sampling import own_frame, search_tree, spacing, span
 
 # A plant is cut into at most this many cells across: enough for the thinnest stalk, and for the smallest leaflet.
 _STEMWORK_CELLS, _FOLIAGE_CELLS = 650, 220
 _STEMWORK_REACH, _FOLIAGE_REACH = 2.3, 1.9  # Cells. Randomly scattered points hold together at this distance.
 _LATTICE = 1.1  # Voxels between the points of a hull's surface.
+_SPARSE, _THINNED = 1.8, 0.3  # A hull was thinned if over this share of its points have none within this many voxels.
 _STRAY = 1 / 8  # Of the plant's size. What lies farther than this from the rest is no part of it.
 _SPECKLE = 0.2  # A point whose class has less than this share of its surroundings takes the other class.
 
@@ -78,11 +79,6 @@ def commonest(group: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
 
 def build_tissue(xyz: np.ndarray, label: np.ndarray, voxel: float | None = None) -> Tissue:
     """Thin the plant among `xyz` (N, 3) with classes `label` (N,). `voxel` is a hull's, in mm."""
-
-    def pitch_of(points: np.ndarray) -> float:
-        # A stalk that is one voxel thick is a row of points, which would pass for a very sparse surface.
-        return _LATTICE * voxel if voxel else spacing(points)
-
     plant = np.flatnonzero((label == STEMWORK) | (label == FOLIAGE))
     points = xyz.take(plant, axis=0)
     own_from_world = own_frame(points)
@@ -91,18 +87,30 @@ def build_tissue(xyz: np.ndarray, label: np.ndarray, voxel: float | None = None)
     quantum = 2 ** np.round(np.log2(max(np.sqrt(np.vdot(points, points) / len(points)), 1e-3) / 4096))
     points = (np.rint(points / quantum) * quantum + 0.0).astype(np.float32)
     size = _rung(max(span(points), 1e-3))
-    pitch = _rung(max(pitch_of(points), size / 1000))
+    pitch = _rung(max(_pitch(points, voxel), size / 1000))
     kept = _main_body(points, max(size / 60, 3 * pitch), _STRAY * size)
     plant, points = plant[kept], points.compress(kept, axis=0)
     is_stem = _without_speckle(points, label[plant] == STEMWORK, pitch)
     stemwork, foliage = points.compress(is_stem, axis=0), points.compress(~is_stem, axis=0)
-    stems = thin(stemwork, _rung(max(pitch_of(stemwork), size / _STEMWORK_CELLS)))
-    blades = thin(foliage, _rung(max(1.2 * pitch_of(foliage), size / _FOLIAGE_CELLS)))
+    stems = thin(stemwork, _rung(max(_pitch(stemwork, voxel), size / _STEMWORK_CELLS)))
+    blades = thin(foliage, _rung(max(1.2 * _pitch(foliage, voxel), size / _FOLIAGE_CELLS)))
     count = len(stems.points)
     cell_of = np.full(len(xyz), -1, np.int32)
     cell_of[plant[is_stem]], cell_of[plant[~is_stem]] = stems.cell, blades.cell + count
     points = np.vstack([stems.points, blades.points])
     return Tissue(points, cell_of, count, stems.size, blades.size, size, own_from_world)
+
+
+def _pitch(points: np.ndarray, voxel: float | None) -> float:
+    """The mm between `points` (N, 3). A hull's thin stalk is a row of voxels, which would pass for a sparse surface."""
+    pitch = spacing(points)
+    if not voxel or len(points) < 2:
+        return pitch
+    if pitch > _SPARSE * voxel:
+        gaps = search_tree(points).query(points, [2])[0]
+        if np.mean(gaps > _SPARSE * voxel) > _THINNED:
+            return pitch
+    return _LATTICE * voxel
 
 
 def _rung(length: float) -> float:

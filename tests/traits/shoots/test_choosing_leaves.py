@@ -8,6 +8,7 @@ import pytest
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.edits import record_labels
 from phytoscan.core.geometry import rigid, rotation_about
+from phytoscan.simulation import grow_plant, sample_surface
 from phytoscan.traits.measurement import measure_cloud, number_leaves
 from phytoscan.traits.shoots.organs import find_architecture
 from tests.traits import built_plants as built
@@ -113,8 +114,6 @@ def test_the_blade_that_is_measured_is_the_terminal_one():
 
 
 def test_splitting_one_leaf_leaves_the_others_as_they_were():
-    from phytoscan.simulation import grow_plant, sample_surface
-
     rng = np.random.default_rng(3)
     cloud = sample_surface(grow_plant(rng, "tomato", height=300, pot=False, stick=False).mesh, 1.8, rng)
     made = record_labels(number_leaves(replace(cloud, instance=None), "tomato"))
@@ -124,3 +123,12 @@ def test_splitting_one_leaf_leaves_the_others_as_they_were():
     after = by_rank(replace(made, instance=np.where(is_split, top + 1, made.instance)), "tomato", "leaf_length")
     del before[3]
     assert {rank: after[rank] for rank in before} == pytest.approx(before, rel=0.01)
+
+
+def test_siliques_that_are_one_voxel_thick_are_all_ranked():
+    shoot, heights = Shoot(200, 0.7, 0.2), np.arange(60, 190, 9)
+    for index, height in enumerate(heights):
+        shoot.stalk([0, 0, height], np.array([0, 0, height]) + 25 * towards(137.5 * index, 55), radius=0.1)
+    voxels = np.unique(np.rint(shoot.cloud.xyz), axis=0)
+    hull = Cloud(voxels, label=np.full(len(voxels), 2), meta={"voxel": 1.0})
+    assert list(by_rank(hull, "arabidopsis", "node_height").values()) == pytest.approx(heights, abs=2.5)
