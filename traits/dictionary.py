@@ -26,7 +26,10 @@ TRAITS = {
     "internode_length": Trait("leaf", "mm", "The straight distance from the node below", True),
     "internode_diameter": Trait("leaf", "mm", "The stem's median diameter from the node below", True),
     "phyllotactic_angle": Trait(
-        "leaf", "deg", "The turn from the direction of the leaf below, counter-clockwise seen from above", True
+        "leaf",
+        "deg",
+        "The turn from the direction of the leaf below, counter-clockwise from above, or down an inflorescence",
+        True,
     ),
     "leaf_angle": Trait(
         "leaf", "deg", "Between the leaf's direction and the stem's upward chord over the 30 mm round the node", True

@@ -36,6 +36,11 @@ def angles_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.degrees(np.arccos(np.clip((a * b).sum(axis=-1), -1, 1)))
 
 
+def turn_about(axis: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
+    """Degrees, -180 to 180, counter-clockwise round a unit `axis` from `a` to `b`, which are square to it."""
+    return math.degrees(math.atan2(np.cross(a, b) @ axis, a @ b))
+
+
 def smooth(points: np.ndarray, width: float, weights: np.ndarray | None = None) -> np.ndarray:
     """A polyline (M, 3) refitted by local parabolas over `width` mm, which unlike a mean do not shorten a bend."""
     if len(points) < 4:

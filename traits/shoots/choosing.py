@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from phytoscan.core.crops import GrowthForm
-from phytoscan.traits.shoots.shapes import HANGING, Shapes
+from phytoscan.traits.shoots.shapes import FOOT, HANGING, Shapes
 
 Objections = dict[str, np.ndarray]
 
@@ -30,16 +30,14 @@ _WEIGHTS: dict[GrowthForm, dict[str, float]] = {
 }  # fmt: skip
 
 # Where an objection sets in. Lengths are in stem radii.
-_SHORT, _MISS, _PASSING, _ASIDE, _FOOT = 6.0, 0.8, 3.0, 2.0, 4.0
+_SHORT, _MISS, _PASSING, _ASIDE = 6.0, 0.8, 3.0, 2.0
 _COLEOPTILE = 10.0  # What is left of it at a grass's foot is shorter than this.
 _SHARED = 1.2  # Blades that part from a longer common stalk than this are leaflets.
 _DRIFT = 0.25  # The miss that is allowed for each radius of a stalk that is hidden.
 _STALKED, _TRUSS = 0.33, 0.6  # The share of a branch's length that is stalk.
 _ADRIFT = 0.25  # Of a leaf's length: how far from the stem it first shows.
 _SMALL, _DWARF = 2.0, 1.5  # How many times larger the plant's largest leaf is, and the leaves on both sides are.
-_STEEP, _FLAT, _LEVEL = 35.0, 70.0, 95.0  # Degrees from the stem.
-# Of its own length: how high a rosette's leaf may start if it lies down, and if it is flat.
-_ROSETTE, _HEART = 0.7, 0.3
+_STEEP = 35.0  # Degrees from the stem.
 
 
 def leaf_chances(shapes: Shapes, groups: np.ndarray | None, form: GrowthForm) -> np.ndarray:
@@ -60,7 +58,7 @@ def objections(shapes: Shapes, groups: np.ndarray | None, form: GrowthForm) -> O
 
 
 def _is_rooted(shapes: Shapes) -> np.ndarray:
-    return (shapes.stalk > _FOOT) & (shapes.miss < _ASIDE)
+    return (shapes.stalk > FOOT) & (shapes.miss < _ASIDE)
 
 
 def _best_stalks(shapes: Shapes, groups: np.ndarray) -> np.ndarray:
@@ -75,30 +73,28 @@ def _chances(found: Objections, form: GrowthForm) -> np.ndarray:
 
 def _to_shape(shapes: Shapes) -> Objections:
     stalk = shapes.stalk / shapes.length
-    lies_down, is_loose = shapes.angle > _LEVEL, shapes.gap > _ASIDE
-    is_at_foot = shapes.clear < _FOOT
-    is_low = shapes.clear < _ROSETTE * shapes.length
-    is_in_heart = is_at_foot | ((shapes.clear < _HEART * shapes.length) & (shapes.stalk < _STALKED * shapes.length))
-    is_rosette = (is_low & lies_down) | ((is_in_heart | (is_low & is_loose)) & (shapes.angle > _FLAT))
+    is_at_foot = shapes.clear < FOOT
+    # Where the stem is hidden, its line is unsure too.
+    slack = _DRIFT * np.minimum(shapes.gap, shapes.stalk) * (1 + is_at_foot)
     sessile = 3 * np.maximum(np.average(stalk, weights=shapes.size**2 + 1e-9) - stalk - 0.15, 0)
-    is_above_stalk = ((shapes.rise < -_FOOT) & (stalk > _STALKED) & (shapes.size > shapes.size[:, None])).any(axis=1)
+    is_above_stalk = ((shapes.rise < -FOOT) & (stalk > _STALKED) & (shapes.size > shapes.size[:, None])).any(axis=1)
     return {
         "short": _excess(_SHORT / shapes.length),
         "small": np.minimum(_excess(shapes.size.max() / (shapes.size + 1e-9) / _SMALL), 2),
         "bare": 1.0 * (shapes.size == 0),
-        "askew": _excess((shapes.miss - _DRIFT * np.minimum(shapes.gap, shapes.stalk)) / _MISS),
-        "passing": _excess(shapes.miss / _PASSING) * (shapes.stalk > _FOOT),
+        "askew": _excess((shapes.miss - slack) / _MISS),
+        "passing": _excess(shapes.miss / _PASSING) * (shapes.stalk > FOOT),
         "adrift": _excess(shapes.aside / shapes.length / _ADRIFT),
         "hanging": np.maximum(shapes.angle - HANGING, 0) / 30,
         # A blade with no stalk, on a plant whose leaves have them, is most often a leaflet that leans on the stem.
         "leaflet": sessile * (is_above_stalk | (shapes.miss > _ASIDE)) * np.clip(shapes.miss / _MISS, 0.6, 1),
-        "steep": np.maximum(_STEEP - shapes.angle, 0) / 15 * (shapes.below_tip > _FOOT),
+        "steep": np.maximum(_STEEP - shapes.angle, 0) / 15 * (shapes.below_tip > FOOT),
         "forked": 1.0 * shapes.is_forked,
         "aside": _excess(shapes.aside / _ASIDE),
         "tiller": _excess(shapes.aside / _ASIDE) * is_at_foot,
         "coleoptile": _excess(_COLEOPTILE / shapes.length) * is_at_foot * (_SMALL * shapes.size < shapes.size.max()),
-        "rosette": 1.0 * is_rosette,
-        "fallen": 1.0 * (is_loose & (shapes.angle > HANGING)),
+        "rosette": 1.0 * shapes.is_rosette,
+        "fallen": 1.0 * ((shapes.gap > _ASIDE) & (shapes.angle > HANGING)),
     }
 
 
@@ -115,7 +111,7 @@ def _from_rivals(shapes: Shapes, groups: np.ndarray | None, chances: np.ndarray,
     stronger = (strength > strength[:, None]) * chances
     others = chances * bulk * ~np.eye(len(bulk), dtype=bool)
     above, below = ((others * side).max(axis=1) for side in (shapes.rise > -1, shapes.rise < 1))
-    has_below = (chances * (shapes.rise < -_FOOT)).max(axis=1)  # Seed leaves are small, and are no scraps.
+    has_below = (chances * (shapes.rise < -FOOT)).max(axis=1)  # Seed leaves are small, and are no scraps.
     has_stalk = shapes.stalk > _STALKED * shapes.length
     is_sibling = (shapes.root == shapes.root[:, None]) & (bulk > bulk[:, None]) & ~has_stalk[:, None]
     dwarf = _excess(np.minimum(above, below) / bulk / _DWARF)

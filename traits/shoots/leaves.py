@@ -7,7 +7,7 @@ import numpy as np
 
 from phytoscan.core.crops import GrowthForm
 from phytoscan.core.geometry import rotation_about
-from phytoscan.traits.geometry.curves import points_at
+from phytoscan.traits.geometry.curves import points_at, turn_about
 from phytoscan.traits.numbers import distinct
 from phytoscan.traits.shoots.branches import Branching
 from phytoscan.traits.shoots.courses import Branch, Course, stem_direction, trace_course
@@ -94,6 +94,7 @@ def _hosts(
         apart *= np.where((groups[:, None] == groups[chosen]) & (groups[chosen] > 0), 1 / _KIN, _KIN)
     if form == "inflorescence":  # A stem leaf and the shoot in its axil are one organ.
         apart[shapes.in_one_axil(form)[:, chosen] > 0.5] = 0
+        apart[shapes.is_rosette] = np.inf
     elif is_compound:
         apart[(shapes.stalk > _STUB) & (shapes.miss < _ROOTED)] = np.inf
     host = (apart.argmin(axis=1) + 1) * (apart.min(axis=1) < 1)
@@ -118,8 +119,7 @@ def _by_groups(tree: Tree, owner: np.ndarray, group: np.ndarray) -> np.ndarray:
 def _at_shoot(branching: Branching, leaf: Course, shoot: Course) -> Course:
     """A hanging `leaf` with the node and the bearing of the `shoot` in its axil, which is too stiff to have twisted."""
     up = stem_direction(branching.stem, shoot.along)
-    old, new = np.cross(up, leaf.direction), np.cross(up, shoot.direction)
-    turn = rotation_about(up, np.degrees(np.arctan2(np.cross(old, new) @ up, old @ new)))
+    turn = rotation_about(up, turn_about(up, np.cross(up, leaf.direction), np.cross(up, shoot.direction)))
     return replace(shoot, line=np.vstack([shoot.line[0], leaf.line[1:]]), direction=turn @ leaf.direction)
 
 

@@ -9,14 +9,15 @@ import numpy as np
 
 from phytoscan.core.cloud import Cloud
 from phytoscan.core.crops import SOIL, STEMWORK
+from phytoscan.core.geometry import unit
 from phytoscan.core.spatial.sampling import spacing, subsample
 from phytoscan.traits.dictionary import TRAITS
-from phytoscan.traits.geometry.curves import angle_between
+from phytoscan.traits.geometry.curves import angle_between, turn_about
 from phytoscan.traits.geometry.extents import convex_hull, cut_faces, shadow_area, widest
 from phytoscan.traits.numbers import distinct
 from phytoscan.traits.rows import Rows, TraitRow, flag_if
 from phytoscan.traits.shoots.courses import stem_direction
-from phytoscan.traits.shoots.organs import ShootOrgans
+from phytoscan.traits.shoots.organs import Leaf, ShootOrgans
 from phytoscan.traits.surfaces.blades import Blade, fit_blades
 
 # A hull's surface voxels have their centres 0.4 voxel inside it, and it is a polygon drawn round the stem.
@@ -26,6 +27,7 @@ _MOUND_SLOPE = 0.7  # No mound that a hull heaps on a pot is steeper.
 _AT_CUT = 2  # In a carved cloud's scalar `clipped`: the plant may go on beyond this point.
 _FEWEST_CUT = 10  # Points of an organ that must lie on a cut, since one or two only graze it.
 _SCRAP = 0.4  # Of the area of a leaf's larger blades.
+_UP = np.array([0.0, 0.0, 1.0])
 SIZES = ("height", "width", "projected_area", "volume")
 
 
@@ -139,8 +141,7 @@ def shoot_values(cloud: Cloud, organs: ShootOrgans, sheets: Mapping[int, Blade],
         if index:
             below = leaves[index - 1]
             start, stop = sorted((below.along, leaf.along))
-            turn = np.angle(complex(*leaf.direction[:2]) * complex(*below.direction[:2]).conjugate(), deg=True)
-            own.append(Value("phyllotactic_angle", float(turn) % 360))
+            own.append(Value("phyllotactic_angle", _divergence(organs, below, leaf)))
             if not leaf.shares_node:
                 length, flags = float(np.linalg.norm(leaf.node - below.node)), (bridged(start, stop),)
                 own += [
@@ -156,6 +157,14 @@ def shoot_values(cloud: Cloud, organs: ShootOrgans, sheets: Mapping[int, Blade],
         ]
         values += [one._replace(leaf=index) for one in own]
     return values
+
+
+def _divergence(organs: ShootOrgans, below: Leaf, leaf: Leaf) -> float:
+    """Degrees counter-clockwise from above. An inflorescence nods, so it is seen down its own stem, as by hand."""
+    is_nodding = organs.form == "inflorescence"
+    ups = [stem_direction(organs.stem, one.along) if is_nodding else _UP for one in (below, leaf)]
+    sides = [np.cross(up, one.direction) for up, one in zip(ups, (below, leaf), strict=True)]
+    return turn_about(unit(ups[0] + ups[1]), sides[0], sides[1]) % 360
 
 
 def _blade_values(

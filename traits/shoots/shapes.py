@@ -13,6 +13,9 @@ from phytoscan.traits.shoots.branches import Branching
 from phytoscan.traits.shoots.courses import Branch, stem_direction
 
 HANGING = 110.0  # Degrees from the stem.
+FOOT = 4.0  # Stem radii that count as the foot of a stem or a stalk.
+# A rosette's leaf starts no higher than this share of its length, at over this many degrees from the stem.
+_FLAT, _LYING = (0.3, 70.0), (0.7, 95.0)
 _AXIL = (35.0, 3.0)  # Degrees of bearing, and stem radii of height, within which two branches share an axil.
 _TWISTED = 3.0  # How many times farther off than that an inflorescence's hanging leaf may lie.
 
@@ -52,6 +55,14 @@ class Shapes:
     def turn(self) -> np.ndarray:
         """(B, B) the degrees between two bearings, 0 to 180."""
         return np.abs((self.bearing - self.bearing[:, None] + 180) % 360 - 180)
+
+    @cached_property
+    def is_rosette(self) -> np.ndarray:
+        """(B,) bool: what lies round an inflorescence's foot, and does not rise clear of it as a side shoot does."""
+        is_at_foot, is_low = self.clear < FOOT, self.clear < _LYING[0] * self.length
+        is_in_heart = is_at_foot | ((self.clear < _FLAT[0] * self.length) & (self.stalk < _FLAT[0] * self.length))
+        is_flat = (self.angle > _FLAT[1]) & (is_in_heart | (is_low & (self.gap > FOOT / 2)))
+        return is_flat | (is_low & (self.angle > _LYING[1])) | (is_at_foot & (2 * self.gap > self.stalk + FOOT))
 
     def in_one_axil(self, form: GrowthForm) -> np.ndarray:
         """(B, B) from 1 for two branches that leave one node on one side, to 0."""

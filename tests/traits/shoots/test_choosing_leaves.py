@@ -88,9 +88,9 @@ def test_an_inflorescence_ranks_bare_siliques_and_each_shoot_with_its_hanging_le
             shoot.blade(node + towards(137.5 * index, 90), towards(137.5 * index + 50, 150), 30, 8)
     for bearing in range(0, 360, 60):
         shoot.blade(np.array([0, 0, 3]) + towards(bearing, 90), towards(bearing, 88), 35, 12)
-    rows = measure_cloud(shoot.cloud, "arabidopsis").rows
-    assert [row.value for row in rows if row.trait == "node_height"] == pytest.approx(heights, abs=1.5)
-    assert [row.value for row in rows if row.trait == "phyllotactic_angle"] == pytest.approx([137.5] * 9, abs=4)
+    assert list(by_rank(shoot.cloud, "arabidopsis", "node_height").values()) == pytest.approx(heights, abs=1.5)
+    leaning = shoot.cloud.transformed(rigid(rotation_about([1, 0, 0], 20)))
+    assert list(by_rank(leaning, "arabidopsis", "phyllotactic_angle").values()) == pytest.approx([137.5] * 9, abs=4)
 
 
 def test_a_leaf_that_hangs_below_the_stems_foot_is_not_taken_for_the_stem():
