@@ -2,7 +2,7 @@
 
 Points are sorted along a space-filling curve and cut into buckets, so that most buckets are dismissed by their box.
 SciPy has nothing for the first two. With its k-d tree for the third, Panicle-3D takes about 1.5 times as long to label
-a cloud. `benchmarks.speed.segmentation --neighbours` compares them.
+a cloud. `python -m benchmarks segmentation --full` compares them.
 """
 
 from typing import NamedTuple
