@@ -117,6 +117,7 @@ def _with_truth(kind: str, habit: str, shoot: Shoot) -> Plant:
         TrueLeaf(leaf.path, arc_lengths(leaf.path)[-1], *blade)
         for leaf, blade in zip(shoot.leaves, shoot.blades, strict=True)
     ]
-    traits = shoot_traits(shoot.body.select(shoot.body.label >= STEMWORK), shoot.stem, shoot.nodes, leaves)
+    body, nods = shoot.body.select(shoot.body.label >= STEMWORK), HABITS[habit].form == "inflorescence"
+    traits = shoot_traits(body, shoot.stem, shoot.nodes, leaves, nods)
     axes = (shoot.stem, *shoot.leaves)
     return Plant(kind, habit, shoot.body, TrueSkeleton.from_axes(axes), traits, axes)

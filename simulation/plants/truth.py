@@ -33,13 +33,16 @@ class TrueLeaf(NamedTuple):
     blade_width: float
 
 
-def shoot_traits(body: Mesh, stem: Axis, nodes: np.ndarray, leaves: Sequence[TrueLeaf]) -> tuple[TrueTrait, ...]:
+def shoot_traits(
+    body: Mesh, stem: Axis, nodes: np.ndarray, leaves: Sequence[TrueLeaf], nods: bool = False
+) -> tuple[TrueTrait, ...]:
     """`body` is the plant without pot or stick, and `nodes` holds the index on the stem of each leaf's node.
 
-    `leaves` are in the order of their ranks. Leaves of branches have none, but their area counts.
+    `leaves` are in the order of their ranks. Leaves of branches have none, but their area counts. On a stem that
+    `nods`, as an inflorescence does, their turns are taken round the stem and not round the vertical.
     """
     areas = np.bincount(body.instance, _one_sided_areas(body), len(leaves) + 1)
-    by_leaf = list(_leaf_traits(stem, nodes, leaves, areas[1:]))
+    by_leaf = list(_leaf_traits(stem, nodes, leaves, areas[1:], nods))
     footprint = body.vertices[:, :2]
     rows = [
         ("plant", "height", body.vertices[:, 2].max() - stem.path[0, 2], "mm"),
@@ -89,11 +92,16 @@ def _over(outline: np.ndarray, places: np.ndarray) -> np.ndarray:
     return (places @ edges[:, :2].T + edges[:, 2] <= 0).all(axis=1)
 
 
-def _leaf_traits(stem: Axis, nodes: np.ndarray, leaves: Sequence[TrueLeaf], areas: np.ndarray) -> Iterator[TrueTrait]:
+def _leaf_traits(
+    stem: Axis, nodes: np.ndarray, leaves: Sequence[TrueLeaf], areas: np.ndarray, nods: bool
+) -> Iterator[TrueTrait]:
     places, arc = stem.path[nodes], arc_lengths(stem.path)[nodes]
     upward = unit(point_at(stem.path, arc + STEM_CHORD / 2) - point_at(stem.path, arc - STEM_CHORD / 2))
     outward = unit(np.array([point_at(leaf.path, PETIOLE_CHORD) for leaf in leaves]) - places)
-    bearing = np.degrees(np.arctan2(outward[:, 1], outward[:, 0]))
+    axes = upward if nods else np.tile([0.0, 0.0, 1.0], (len(leaves), 1))
+    sides = np.cross(axes, outward)
+    sines = (np.cross(sides[:-1], sides[1:]) * unit(axes[:-1] + axes[1:])).sum(axis=1)
+    turns = np.degrees(np.arctan2(sines, (sides[:-1] * sides[1:]).sum(axis=1))) % 360
     for index, leaf in enumerate(leaves):
         rows = [
             ("node_height", places[index, 2] - stem.path[0, 2], "mm"),
@@ -104,7 +112,7 @@ def _leaf_traits(stem: Axis, nodes: np.ndarray, leaves: Sequence[TrueLeaf], area
             ("blade_width", leaf.blade_width, "mm"),
         ]
         if index:
-            rows.append(("phyllotactic_angle", (bearing[index] - bearing[index - 1]) % 360, "deg"))
+            rows.append(("phyllotactic_angle", turns[index - 1], "deg"))
             # Leaves that share a node, as the two seed leaves do, have no internode between them.
             if nodes[index] > nodes[index - 1]:
                 rows.append(("internode_length", np.linalg.norm(places[index] - places[index - 1]), "mm"))

@@ -20,7 +20,7 @@ _WEIGHTS: dict[GrowthForm, dict[str, float]] = {
     "broadleaf": {
         "short": 1.1, "small": 1.1, "bare": 3.0, "askew": 1.2, "passing": 2.2, "adrift": 1.5, "hanging": 1.2,
         "leaflet": 2.9, "steep": 1.1, "forked": 0.9, "ungrouped": 1.6, "grouped": 2.0, "twin": 1.5, "shoot": 2.4,
-        "dwarf": 1.0, "part": 0.5, "scrap": 2.2, "sibling": 5.0, "truss": 4.0,
+        "dwarf": 1.0, "part": 0.5, "scrap": 2.2, "sibling": 5.0, "truss": 4.0, "leader": 5.0,
     },
     "grass": {
         "short": 5.0, "coleoptile": 9.0, "aside": 3.3, "tiller": 2.0, "ungrouped": 1.5, "twin": 0.7, "dwarf": 0.5,
@@ -35,9 +35,10 @@ _COLEOPTILE = 10.0  # What is left of it at a grass's foot is shorter than this.
 _SHARED = 1.2  # Blades that part from a longer common stalk than this are leaflets.
 _DRIFT = 0.25  # The miss that is allowed for each radius of a stalk that is hidden.
 _STALKED, _TRUSS = 0.33, 0.6  # The share of a branch's length that is stalk.
+_IN_WHORL = 0.05  # Of a blade's length: how far from the axis it may first show, where others hide its foot.
 _ADRIFT = 0.25  # Of a leaf's length: how far from the stem it first shows.
 _SMALL, _DWARF = 2.0, 1.5  # How many times larger the plant's largest leaf is, and the leaves on both sides are.
-_STEEP = 35.0  # Degrees from the stem.
+_STEEP, _LEADER = 35.0, 15.0  # Degrees from the stem.
 
 
 def leaf_chances(shapes: Shapes, groups: np.ndarray | None, form: GrowthForm) -> np.ndarray:
@@ -90,7 +91,7 @@ def _to_shape(shapes: Shapes) -> Objections:
         "leaflet": sessile * (is_above_stalk | (shapes.miss > _ASIDE)) * np.clip(shapes.miss / _MISS, 0.6, 1),
         "steep": np.maximum(_STEEP - shapes.angle, 0) / 15 * (shapes.below_tip > FOOT),
         "forked": 1.0 * shapes.is_forked,
-        "aside": _excess(shapes.aside / _ASIDE),
+        "aside": _excess(shapes.aside / np.maximum(_ASIDE, _IN_WHORL * shapes.length)),
         "tiller": _excess(shapes.aside / _ASIDE) * is_at_foot,
         "coleoptile": _excess(_COLEOPTILE / shapes.length) * is_at_foot * (_SMALL * shapes.size < shapes.size.max()),
         "rosette": 1.0 * shapes.is_rosette,
@@ -102,7 +103,8 @@ def _from_rivals(shapes: Shapes, groups: np.ndarray | None, chances: np.ndarray,
     """Each rival counts by its own `chances` (B,) of being a leaf.
 
     A `twin` shares an axil with a stronger branch, and may be its `shoot`. A `sibling` shares a larger one's stalk. A
-    `dwarf` stands between much larger ones, as a `truss` does. A model put a `part` or `scrap` with a better one.
+    `dwarf` stands between much larger ones, as a `truss` does. A model put a `part` or `scrap` with a better one. Such
+    a part that runs straight on from the tip is the `leader`, the stem's own end.
     """
     bulk = shapes.length if form == "inflorescence" else shapes.size + 0.1 * shapes.length
     # Of a leaf and the shoot in its axil, the leaf is the one that has opened wider. One that hangs is a poor guide.
@@ -116,6 +118,7 @@ def _from_rivals(shapes: Shapes, groups: np.ndarray | None, chances: np.ndarray,
     is_sibling = (shapes.root == shapes.root[:, None]) & (bulk > bulk[:, None]) & ~has_stalk[:, None]
     dwarf = _excess(np.minimum(above, below) / bulk / _DWARF)
     is_kin = False if groups is None else (groups == groups[:, None]) & (groups > 0)
+    part = (is_kin * stronger).max(axis=1)
     in_axil = shapes.in_one_axil(form) * stronger
     return {
         "twin": in_axil.max(axis=1),
@@ -123,7 +126,8 @@ def _from_rivals(shapes: Shapes, groups: np.ndarray | None, chances: np.ndarray,
         "sibling": np.minimum(_excess(shapes.shared / _SHARED), 1) * (is_sibling * chances).max(axis=1),
         "dwarf": dwarf,
         "truss": dwarf * (shapes.stalk > _TRUSS * shapes.length),
-        "part": (is_kin * stronger).max(axis=1),
+        "part": part,
+        "leader": part * (shapes.angle < _LEADER) * has_stalk * (shapes.below_tip < FOOT),
         "scrap": (is_kin * chances * np.minimum(_excess(bulk / bulk[:, None] / _DWARF), 1)).max(axis=1) * has_below,
     }
 

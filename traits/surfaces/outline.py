@@ -128,4 +128,6 @@ def without_scraps(depth: np.ndarray, least: float) -> np.ndarray:
     if count < 3:
         return depth
     sizes = np.bincount(island.ravel())
-    return np.where((island > 0) & (sizes.take(island) < least * sizes[1:].max()), np.float32(-1), depth)
+    return np.where(
+        (island > 0) & (sizes.take(np.asarray(island, np.int32)) < least * sizes[1:].max()), np.float32(-1), depth
+    )
