@@ -120,7 +120,8 @@ def reconstruct_booth(
             xyz, normals, carving.cameras, views.images, grid.voxel, factors, list(carving.left_out), carving.masks
         )
     with watch("soil"):
-        pot = carve_for_pot(carving.cameras, carving.masks, grid) if settings.strict else carving.hull
+        cut_down = settings.strict and len(xyz) > 0
+        pot = carve_for_pot(carving.cameras, carving.masks, grid) if cut_down else carving.hull
         soil = find_soil(carving.used_cameras, [views.images[view] for view in carving.used], pot)
     cloud = Cloud(xyz, normals, seen.colour, seen.view_colours, seen.visible)
     names = [camera.name for camera in cameras]
