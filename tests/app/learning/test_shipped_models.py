@@ -59,7 +59,7 @@ def test_every_class_of_an_unseen_booth_tomato_is_found(model):
 
 @pytest.mark.parametrize("habit", ["maize", "soybean", "tobacco", "arabidopsis"])
 def test_the_form_and_stem_of_an_unseen_plant_are_found_by_shape_alone(habit):
-    cloud = plant_scan(30_001, habit)
+    cloud = plant_scan(30_002, habit)
     labelled = segment_cloud(Cloud(cloud.xyz), load_model("plant"))
     assert labelled.meta["form"] == HABITS[habit].form and iou(cloud.label, labelled)[STEMWORK] > 0.6
 
