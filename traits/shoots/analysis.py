@@ -13,14 +13,14 @@ from phytoscan.traits.geometry.curves import Centreline
 from phytoscan.traits.judges import Clues, judge_named
 from phytoscan.traits.shoots.blades import cut_by_leaf, number_cells
 from phytoscan.traits.shoots.branches import Branching, find_branching
-from phytoscan.traits.shoots.choosing import leaf_chances
 from phytoscan.traits.shoots.clues import ring_clues
 from phytoscan.traits.shoots.courses import Branch
 from phytoscan.traits.shoots.habits import HABITS, Habit, form_chances
 from phytoscan.traits.shoots.leaves import Groups, gather_leaves, given_leaves, trace_branches
-from phytoscan.traits.shoots.order import Ranking, rank_leaves
 from phytoscan.traits.shoots.parts import Parts, find_parts
-from phytoscan.traits.shoots.shapes import Shapes, shapes_of
+from phytoscan.traits.shoots.ranking.choosing import leaf_chances
+from phytoscan.traits.shoots.ranking.order import Ranking, rank_leaves
+from phytoscan.traits.shoots.ranking.shapes import Shapes, shapes_of
 from phytoscan.traits.shoots.stem import climb, culm_odds, find_base, fit_stem
 from phytoscan.traits.shoots.tissue import Tissue, build_tissue
 from phytoscan.traits.shoots.tree import Tree, grow_tree

@@ -9,8 +9,8 @@ from phytoscan.traits.dictionary import TRAITS
 from phytoscan.traits.judges import Clues, judge_named, log_ratio
 from phytoscan.traits.shoots.analysis import Analysis
 from phytoscan.traits.shoots.measure import Value, blade_shares, end_blade
-from phytoscan.traits.shoots.order import node_blur
 from phytoscan.traits.shoots.organs import ShootOrgans
+from phytoscan.traits.shoots.ranking.order import node_blur
 from phytoscan.traits.surfaces.blades import Blade
 
 SHOOT_TRAITS = tuple(name for name, trait in TRAITS.items() if trait.organ in ("plant", "stem", "leaf"))

@@ -12,7 +12,7 @@ from phytoscan.traits.numbers import distinct
 from phytoscan.traits.shoots.branches import Branching
 from phytoscan.traits.shoots.courses import Branch, Course, stem_direction, trace_course
 from phytoscan.traits.shoots.habits import HABITS, Habit
-from phytoscan.traits.shoots.shapes import HANGING, Shapes
+from phytoscan.traits.shoots.ranking.shapes import HANGING, Shapes
 from phytoscan.traits.shoots.tree import Tree
 
 _STUB = 4.0  # Stem radii. A stalk that is shorter, and bears no blade, is only a bump on the stem.

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from phytoscan.core.crops import GrowthForm
-from phytoscan.traits.shoots.shapes import FOOT, HANGING, Shapes
+from phytoscan.traits.shoots.ranking.shapes import FOOT, HANGING, Shapes
 
 Objections = dict[str, np.ndarray]
 

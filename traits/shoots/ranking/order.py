@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phytoscan.core.crops import GrowthForm
-from phytoscan.traits.shoots.shapes import Shapes
+from phytoscan.traits.shoots.ranking.shapes import Shapes
 
 
 class _Growth(NamedTuple):
